@@ -1,0 +1,100 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+# The half of scripts/vm that runs in the sandbox: the model, the file servers and QEMU.
+# The guest sees /guest as its root, and trades files with this script in /host/vm.
+set -euo pipefail
+
+# Seconds without a heartbeat after which the guest counts as hung.
+SILENCE=120
+vm=/host/vm
+
+fail() {
+	{
+		echo "vm: $1. The end of the guest's console, and the host's log:"
+		tail -n 200 /tmp/console
+		cat /tmp/host.log
+	} >&2
+	exit 125
+}
+
+serve() {
+	local functions=() sockets=(/tmp/root /tmp/host /tmp/simctl) n socket
+	for ((n = 0; n < ADAPTERS; n++)); do
+		functions+=(--socket "/tmp/mana$n")
+		sockets+=("/tmp/mana$n")
+		devices+=(-device '{"driver":"vfio-user-pci","socket":{"type":"unix","path":"/tmp/mana'$n'"}}')
+	done
+	/src/build/bin/manasim "${functions[@]}" --control /tmp/simctl --ports "$PORTS" &
+	export_directory root /guest --cache always --readonly
+	export_directory host /host --cache auto
+	for socket in "${sockets[@]}"; do
+		for ((n = 0; n < 1000; n++)); do
+			[ -S "$socket" ] && break
+			sleep 0.02
+		done
+	done
+}
+
+export_directory() {
+	/usr/libexec/virtiofsd --socket-path "/tmp/$1" --shared-dir "$2" --sandbox none \
+		--inode-file-handles=never --log-level error "${@:3}" &
+	devices+=(-chardev "socket,id=$1,path=/tmp/$1" -device "vhost-user-fs-pci,chardev=$1,tag=$1")
+}
+
+# /dev/kvm can exist and still not run a guest, above all inside another virtual machine.
+kvm_works() {
+	timeout 10 qemu-system-x86_64 -accel kvm -cpu host -nodefaults -display none -no-reboot \
+		-boot reboot-timeout=0 2>/dev/null
+}
+
+qemu() {
+	local cpu=(-accel 'tcg,thread=multi' -cpu Nehalem) cmdline
+	if [ "$ACCEL" = kvm ] && kvm_works; then
+		cpu=(-accel kvm -cpu host)
+	fi
+	cmdline="console=ttyS0 loglevel=5 panic=-1 oops=panic log_buf_len=4M mitigations=off"
+	exec qemu-system-x86_64 -nodefaults -display none -no-reboot "${cpu[@]}" -smp "$CPUS" \
+		-M q35,memory-backend=ram -object memory-backend-memfd,id=ram,size=4G,share=on \
+		-kernel /kernel/vmlinuz -serial file:/tmp/console "${devices[@]}" \
+		-device virtio-serial-pci -chardev socket,id=simctl,path=/tmp/simctl \
+		-device virtserialport,chardev=simctl,name=simctl "$@" \
+		-append "$cmdline root=root rootfstype=virtiofs init=/usr/local/sbin/init"
+}
+
+supervise() {
+	local beat
+	until [ -e $vm/status ]; do
+		beat=$(stat -c %Y $vm/heartbeat)
+		kill -0 "$1" 2>/dev/null || [ -e $vm/status ] || echo "the guest crashed"
+		((EPOCHSECONDS - beat < SILENCE)) || echo "the guest hung"
+		[ ! -e $vm/command ] || ((SECONDS < TIMEOUT)) || echo "no result after $TIMEOUT s"
+		sleep 0.2
+	done | head -n 1
+}
+
+mkdir -p $vm
+touch $vm/{heartbeat,stdout,stderr} /tmp/console
+echo "$DRIVER" >$vm/driver
+touch "/guest/usr/lib/modules/$(cat /kernel/release)"/modules.{order,builtin,builtin.modinfo}
+depmod -b /guest "$(cat /kernel/release)"
+devices=()
+serve </dev/null &>/tmp/host.log
+
+if (($#)); then
+	printf '%s\0' "$@" >$vm/command
+	qemu </dev/null &>>/tmp/host.log &
+else
+	stty size >$vm/size 2>/dev/null || true
+	qemu -chardev stdio,id=shell,signal=off -device virtconsole,chardev=shell <&0 2>>/tmp/host.log &
+fi
+machine=$!
+tail -s 0.1 --pid $machine -c +1 -f $vm/stdout &
+relays=($!)
+tail -s 0.1 --pid $machine -c +1 -f $vm/stderr >&2 &
+relays+=($!)
+
+trouble=$(supervise $machine) || true
+kill $machine 2>/dev/null || true
+wait $machine "${relays[@]}" || true
+[ -z "$trouble" ] || fail "$trouble"
+exit "$(cat $vm/status)"

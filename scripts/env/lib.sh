@@ -1,0 +1,49 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# The cache of roots and kernels, and the sandbox that runs in them.
+
+SERIES=7.3
+TOP=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
+CACHE=$(realpath -m "${MANA_RS_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/mana_rs}")
+
+die() {
+	echo "${0##*/}: $*" >&2
+	exit 125
+}
+
+# Prints the directory of a cache entry. Its name is a digest of what it is made from.
+entry() {
+	local digest
+	digest=$(inputs "$1" | sha256sum)
+	echo "$CACHE/$1-${digest:0:12}"
+}
+
+inputs() {
+	case $1 in
+	build-root) echo "$SERIES" && packages build ;;
+	guest-root) packages guest ;;
+	source | stock-kernel) cat "$(entry build-root)/opt/linux/versions" ;;
+	debug-kernel) inputs source && grep CONFIG_ "$TOP/tools/testing/kunit/debug.config" ;;
+	esac
+}
+
+packages() {
+	grep -v '^#' "$TOP/scripts/env/$1.packages" | xargs -n1 | sort
+}
+
+# sandbox [BWRAP-OPTION...] -- COMMAND...
+# Runs COMMAND in the build root, with the checkout at /src. Its mounts and processes end with it.
+sandbox() {
+	local root dir system=()
+	root=$(entry build-root)
+	for dir in etc opt usr var; do
+		system+=(--ro-bind "$root/$dir" "/$dir")
+	done
+	for dir in bin lib lib64 sbin; do
+		system+=(--symlink "usr/$dir" "/$dir")
+	done
+	bwrap --die-with-parent --unshare-pid --unshare-ipc "${system[@]}" \
+		--proc /proc --dev /dev --tmpfs /tmp --bind "$TOP" /src --chdir /src \
+		--clearenv --setenv PATH /usr/sbin:/usr/bin --setenv HOME /tmp \
+		--setenv LANG C.UTF-8 --setenv TERM "${TERM:-dumb}" "$@"
+}
