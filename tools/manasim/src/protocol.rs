@@ -205,3 +205,11 @@ impl Event {
         Self(133, [(1 << 24) | (milliseconds & 0xff_ffff), 0, 0])
     }
 }
+
+/// Parses a decimal number, or a hexadecimal one after `0x`.
+pub fn parse_number(text: &str) -> Option<u64> {
+    match text.strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => text.parse().ok(),
+    }
+}

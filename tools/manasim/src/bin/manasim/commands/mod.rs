@@ -1,0 +1,309 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The table of commands, and what is done for every one of them.
+
+mod ethernet;
+mod gdma;
+mod memory;
+mod qp;
+mod rnic;
+#[cfg(test)]
+mod tests;
+
+use crate::function::{Function, count};
+use crate::keys::DeviceMemory;
+use crate::ledger::Pool;
+use crate::memory::Region;
+use crate::wire::requests::*;
+use crate::wire::{Outcome, Reader, Refusal, Reply, require, violation};
+use manasim::{Fault, Traced};
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+const REPLY_HEADER: usize = 32;
+const FAILED: u32 = 1;
+const UNSUPPORTED: u32 = u32::MAX;
+/// mana.ko sends it every two seconds, so it is never counted, traced, delayed or failed.
+const PERIODIC: &str = "query_gf_stat";
+
+/// The device that a command is addressed to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Device {
+    Nobody,
+    Channel,
+    Ethernet,
+    Rdma,
+}
+
+impl Device {
+    /// The type, and above it an instance that is not zero, so that the whole id must be copied.
+    fn id(self) -> u32 {
+        match self {
+            Self::Nobody | Self::Channel => self as u32,
+            Self::Ethernet | Self::Rdma => self as u32 | (1 << 16),
+        }
+    }
+
+    pub fn doorbell(self) -> u32 {
+        self as u32
+    }
+
+    pub fn pd(self) -> u32 {
+        self as u32
+    }
+
+    /// The key for physical addresses.
+    pub fn key(self) -> u32 {
+        (self as u32) << 8
+    }
+}
+
+/// The objects that have no queue to run, and the ids of all.
+pub struct Objects {
+    /// The next three give the handle under which the ledger has each.
+    devices: HashMap<Device, u64>,
+    eqs: HashMap<u32, u64>,
+    doorbells: HashMap<u32, u64>,
+    pds: HashMap<u32, memory::Pd>,
+    regions: HashMap<u64, Region>,
+    /// Regions that are gone, for which mana.ko may still send a destroy.
+    forgiven_regions: HashSet<u64>,
+    dms: HashMap<u64, DeviceMemory>,
+    dm_bytes: u64,
+    last_key_tag: u8,
+    eq_ids: Pool,
+    cq_ids: Pool,
+    doorbell_ids: Pool,
+    short_pd_ids: Pool,
+    long_pd_ids: Pool,
+    key_indices: Pool,
+    /// Each stands for four queue ids, which differ in their subtype.
+    send_groups: Pool,
+    receive_groups: Pool,
+}
+
+impl Default for Objects {
+    fn default() -> Self {
+        Self {
+            devices: HashMap::new(),
+            eqs: HashMap::new(),
+            doorbells: HashMap::new(),
+            pds: HashMap::new(),
+            regions: HashMap::new(),
+            forgiven_regions: HashSet::new(),
+            dms: HashMap::new(),
+            dm_bytes: 0,
+            last_key_tag: 0,
+            eq_ids: Pool::starting_at(1),
+            cq_ids: Pool::starting_at(1),
+            doorbell_ids: Pool::starting_at(4),
+            short_pd_ids: Pool::starting_at(4),
+            long_pd_ids: Pool::starting_at(memory::FIRST_LONG_PD),
+            key_indices: Pool::starting_at(4),
+            // The two spaces overlap, but a QP's send and receive ids differ.
+            send_groups: Pool::starting_at(4),
+            receive_groups: Pool::starting_at(1),
+        }
+    }
+}
+
+struct Command {
+    opcode: u32,
+    name: &'static str,
+    devices: &'static [Device],
+    /// Of the request and of the reply.
+    versions: &'static [(u16, u16)],
+    reply_size: u32,
+    /// Reads the request, and carries it out only if told to.
+    run: fn(&mut Function, &mut Reader, &Header, bool) -> Outcome,
+}
+
+/// Each row is: opcode, method(request), devices, versions, the reply's size, and after `else`
+/// what to note when a test makes the command fail.
+macro_rules! commands {
+    ($($opcode:literal $name:ident($request:ty) [$($device:ident),+] $versions:tt $size:literal
+        $(else $note:expr)?;)+) => {
+        const COMMANDS: &[Command] = &[$(Command {
+            opcode: $opcode,
+            name: stringify!($name),
+            devices: &[$(Device::$device),+],
+            versions: &$versions,
+            reply_size: $size,
+            run: |function, reader, header, carry_out| {
+                let request: $request = reader.structure();
+                let device = check(header, reader)?;
+                if carry_out {
+                    return function.$name(device, request);
+                }
+                $(let note: fn(&mut Function, $request) = $note; note(function, request);)?
+                Err(Refusal::Declined)
+            },
+        }),+];
+    };
+}
+
+commands! {
+    1 verify_vf_driver_version(VerifyVersion) [Nobody] [(1, 1)] 72;
+    2 query_max_resources(Empty) [Nobody] [(1, 1)] 72;
+    3 list_devices(Empty) [Nobody] [(1, 1)] 296;
+    4 register_device(Empty) [Ethernet, Rdma] [(1, 1)] 44;
+    5 deregister_device(Empty) [Ethernet, Rdma] [(1, 1)] 32;
+    10 generate_test_eqe(TestEq) [Channel, Ethernet, Rdma] [(1, 1)] 32;
+    // mana.ko leaks the region of an EQ that it fails to make.
+    12 create_queue(CreateQueue) [Ethernet, Rdma] [(1, 1)] 36 else |f, r| f.forgive(r.region);
+    13 disable_queue(DisableQueue) [Ethernet, Rdma] [(1, 1)] 32 else |f, r| f.strand_eq(r.eq_id);
+    22 allocate_resource_range(AllocateRange) [Nobody] [(1, 1)] 36;
+    24 destroy_resource_range(DestroyRange) [Nobody] [(1, 1)] 32;
+    25 create_dma_region(CreateRegion) [Nobody] [(1, 1)] 40;
+    26 dma_region_add_pages(AddPages) [Nobody] [(1, 1)] 32;
+    27 destroy_dma_region(DestroyRegion) [Nobody] [(1, 1)] 32;
+    29 create_pd(CreatePd) [Nobody] [(1, 1)] 48;
+    30 destroy_pd(DestroyPd) [Nobody] [(1, 1)] 32;
+    31 create_mr(CreateMr) [Nobody] [(2, 1)] 48;
+    32 destroy_mr(DestroyMr) [Nobody] [(1, 1)] 32 else |f, r| f.ledger.strand(r.mr);
+    84 query_hwc_timeout(QueryTimeout) [Nobody] [(1, 1)] 40;
+    96 alloc_dm(AllocDm) [Nobody] [(1, 1)] 40;
+    97 destroy_dm(DestroyDm) [Nobody] [(1, 1)] 32;
+
+    0x20001 query_dev_config(QueryDeviceConfig) [Ethernet] [(1, 3)] 80;
+    0x20002 query_gf_stat(QueryStatistics) [Ethernet] [(1, 2)] 256;
+    0x20003 config_vport_tx(ConfigureTx) [Ethernet] [(1, 1)] 36;
+    0x20004 create_wq_obj(CreateWq) [Ethernet] [(3, 2)] 56;
+    0x20005 destroy_wq_obj(DestroyWq) [Ethernet] [(1, 1)] 32 else |f, r| f.ledger.strand(r.wq);
+    0x20006 fence_rq(FenceRq) [Ethernet] [(1, 1)] 32;
+    0x20007 config_vport_rx(ConfigureRx) [Ethernet] [(2, 1), (5, 2)] 40 else Function::excuse_steering;
+    0x20008 query_vport_config(QueryVport) [Ethernet] [(1, 1)] 64;
+    0x2000a query_link_config(QueryLink) [Ethernet] [(1, 2)] 48;
+    0x2000b set_bw_clamp(ClampBandwidth) [Ethernet] [(1, 1)] 40;
+    0x2000c query_phy_stat(QueryStatistics) [Ethernet] [(1, 1)] 440;
+
+    0x30001 get_adapter_cap(Empty) [Rdma] [(1, 4)] 112;
+    0x30002 create_adapter(CreateAdapter) [Rdma] [(2, 1)] 40;
+    0x30003 destroy_adapter(OnAdapter) [Rdma] [(1, 1)] 32 else |f, r| f.ledger.strand(r.adapter);
+    0x30004 config_ip_addr(ConfigureIp) [Rdma] [(1, 1)] 32;
+    0x30005 config_mac_addr(ConfigureMac) [Rdma] [(1, 1)] 32;
+    0x30006 create_ud_qp(CreateUdQp) [Rdma] [(1, 1)] 48;
+    0x30007 destroy_ud_qp(DestroyQp) [Rdma] [(1, 1)] 32 else |f, r| f.ledger.strand(r.qp);
+    0x30008 create_cq(CreateCq) [Rdma] [(1, 1)] 48;
+    0x30009 destroy_cq(DestroyCq) [Rdma] [(1, 1)] 32 else |f, r| f.ledger.strand(r.cq);
+    0x3000a create_rc_qp(CreateRcQp) [Rdma] [(1, 1)] 64;
+    0x3000b destroy_rnic_qp(DestroyQp) [Rdma] [(1, 1)] 32 else |f, r| f.ledger.strand(r.qp);
+    0x3000d set_qp_state(SetQpState) [Rdma] [(3, 1)] 32;
+    0x30020 create_uc_qp(CreateUcQp) [Rdma] [(1, 1)] 56;
+    0x30022 query_vf_counters(OnAdapter) [Rdma] [(1, 2)] 304;
+    0x30023 query_device_counters(OnAdapter) [Rdma] [(1, 1)] 64;
+}
+
+fn find(opcode: u64) -> Option<&'static Command> {
+    COMMANDS.iter().find(|c| u64::from(c.opcode) == opcode)
+}
+
+/// The name of a command that is given by name or by opcode.
+pub fn name_of(text: &str) -> Option<&'static str> {
+    match manasim::parse_number(text) {
+        Some(opcode) => find(opcode),
+        None => COMMANDS.iter().find(|command| command.name == text),
+    }
+    .map(|command| command.name)
+}
+
+/// Checks a request that has been read against its row in the table.
+fn check(header: &Header, reader: &Reader) -> Outcome<Device> {
+    let command = find(header.opcode.into()).expect("only known commands are read");
+    let Header {
+        request_size,
+        reply_size,
+        reply_opcode,
+        ..
+    } = *header;
+    let versions = (header.request_version, header.reply_version);
+    let id = u32::from(header.device) | (u32::from(header.device_instance) << 16);
+    reader.finish()?;
+    require!(
+        request_size as usize == reader.size(),
+        "the header claims {request_size} bytes"
+    );
+    require!(
+        reply_opcode == command.opcode,
+        "the reply's opcode is {reply_opcode:#x}"
+    );
+    require!(
+        command.versions.contains(&versions),
+        "the versions are {versions:?}"
+    );
+    require!(
+        reply_size == command.reply_size,
+        "a reply of {reply_size} bytes is asked for"
+    );
+    match command.devices.iter().find(|device| device.id() == id) {
+        Some(&device) => Ok(device),
+        None => violation!("it is addressed to device {id:#x}"),
+    }
+}
+
+fn encode(header: &Header, reply: &Reply, size: usize) -> Vec<u8> {
+    let mut bytes = Reply::default()
+        .skip(4)
+        .value("", header.opcode)
+        .value("", header.reply_version)
+        .value("", header.message_id)
+        .value("", size as u32)
+        .value("", header.device)
+        .value("", header.device_instance)
+        .value("", header.activity_id)
+        .value("", reply.status)
+        .skip(4)
+        .body;
+    bytes.extend(&reply.body);
+    bytes.resize(size, 0);
+    bytes
+}
+
+impl Function {
+    /// Returns the reply, if there is to be one, and how long it is to take.
+    pub fn execute(&mut self, message: &[u8]) -> Option<(Vec<u8>, Duration)> {
+        let mut reader = Reader::new(message);
+        let header: Header = reader.structure();
+        let Some(command) = find(header.opcode.into()) else {
+            self.core
+                .violate(format!("there is no command {:#x}", header.opcode));
+            let reply = encode(&header, &Reply::with_status(UNSUPPORTED), REPLY_HEADER);
+            return Some((reply, Duration::ZERO));
+        };
+        let counted = command.name != PERIODIC;
+        let fault = counted.then(|| self.faults.strike(command.name)).flatten();
+
+        let outcome = (command.run)(self, &mut reader, &header, fault.is_none());
+        if let Err(Refusal::Violation(text)) = &outcome {
+            self.core.violate(format!("{}: {text}", command.name));
+        }
+        let answer = match (outcome, fault) {
+            (Ok(reply), _) => Some((reply, command.reply_size as usize)),
+            (_, Some(Fault::Silence)) => None,
+            (_, Some(Fault::Short(size))) => {
+                Some((Reply::default(), size.min(command.reply_size - 1) as usize))
+            }
+            _ => Some((Reply::with_status(FAILED), REPLY_HEADER)),
+        };
+        let bytes = answer
+            .as_ref()
+            .map(|(reply, size)| encode(&header, reply, *size));
+        if !counted {
+            return Some((bytes?, Duration::ZERO));
+        }
+
+        let stats = &mut self.core.stats;
+        stats.total += 1;
+        stats.injected += u64::from(fault.is_some());
+        count(&mut stats.commands, command.name);
+        if let Some(trace) = &mut self.trace {
+            trace.push(Traced {
+                command: command.name.into(),
+                request: reader.fields,
+                status: answer.as_ref().map(|(reply, _)| reply.status),
+                reply: answer.map(|(reply, _)| reply.fields).unwrap_or_default(),
+            });
+        }
+        Some((bytes?, self.faults.delay))
+    }
+}

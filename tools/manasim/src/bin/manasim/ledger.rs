@@ -1,0 +1,231 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The record of live objects and of what depends on what, and the pools of ids.
+
+use crate::wire::{Outcome, Refusal, require, violation};
+use manasim::Counts;
+use std::collections::HashMap;
+use std::ops::Range;
+
+/// Far from any id, so that a truncated handle or an id in its place is unknown.
+const FIRST_HANDLE: u64 = 0x4d41_0000_0000_0000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Adapter,
+    Cq,
+    Device,
+    Dm,
+    Doorbell,
+    Eq,
+    Mr,
+    Mw,
+    Pd,
+    Qp,
+    Region,
+    Wq,
+}
+
+struct Entry {
+    kind: Kind,
+    id: u32,
+    bytes: u64,
+    parents: Vec<u64>,
+    children: u32,
+    /// The device refused to destroy it, which is no fault of the client's.
+    stranded: bool,
+    stranded_children: u32,
+}
+
+/// Handles are never reused, so a spent one is always recognised.
+#[derive(Default)]
+pub struct Ledger {
+    entries: HashMap<u64, Entry>,
+    issued: u64,
+    counts: [u64; Kind::Wq as usize + 1],
+    pub dma_bytes: u64,
+}
+
+impl Ledger {
+    /// Records an object that reaches `bytes` of guest memory, and returns its handle.
+    pub fn add(&mut self, kind: Kind, id: u32, parents: &[u64], bytes: u64) -> u64 {
+        let parents = parents.to_vec();
+        self.update(&parents, |parent| parent.children += 1);
+        self.issued += 1;
+        self.counts[kind as usize] += 1;
+        self.dma_bytes += bytes;
+        let entry = Entry {
+            kind,
+            id,
+            bytes,
+            parents,
+            children: 0,
+            stranded: false,
+            stranded_children: 0,
+        };
+        self.entries.insert(FIRST_HANDLE + self.issued, entry);
+        FIRST_HANDLE + self.issued
+    }
+
+    pub fn kind(&self, handle: u64) -> Option<Kind> {
+        self.entries.get(&handle).map(|entry| entry.kind)
+    }
+
+    /// The id of a live object of this kind.
+    pub fn id(&self, kind: Kind, handle: u64) -> Outcome<u32> {
+        let issued = (FIRST_HANDLE + 1..=FIRST_HANDLE + self.issued).contains(&handle);
+        match self.entries.get(&handle) {
+            Some(entry) if entry.kind == kind => Ok(entry.id),
+            Some(entry) => violation!("{kind:?} handle {handle:#x} is of a {:?}", entry.kind),
+            None if issued => violation!("{kind:?} handle {handle:#x} is spent"),
+            None => violation!("{kind:?} handle {handle:#x} is unknown"),
+        }
+    }
+
+    pub fn depends_on(&self, handle: u64, parent: u64) -> bool {
+        let entry = self.entries.get(&handle);
+        entry.is_some_and(|entry| entry.parents.contains(&parent))
+    }
+
+    /// Strikes out an object on which nothing depends, and returns its id.
+    pub fn remove(&mut self, kind: Kind, handle: u64) -> Outcome<u32> {
+        let id = self.id(kind, handle)?;
+        let entry = &self.entries[&handle];
+        let children = entry.children - entry.stranded_children;
+        require!(
+            children == 0,
+            "{kind:?} {handle:#x} still has {children} children"
+        );
+        if entry.children > 0 {
+            self.strand(handle);
+            return Err(Refusal::Declined);
+        }
+        let entry = self.entries.remove(&handle).expect("found above");
+        self.update(&entry.parents, |parent| {
+            parent.children -= 1;
+            parent.stranded_children -= u32::from(entry.stranded);
+        });
+        self.counts[kind as usize] -= 1;
+        self.dma_bytes -= entry.bytes;
+        Ok(id)
+    }
+
+    /// Notes that the client asked to destroy an object, and the device would not.
+    pub fn strand(&mut self, handle: u64) {
+        if let Some(entry) = self.entries.get_mut(&handle).filter(|e| !e.stranded) {
+            entry.stranded = true;
+            let parents = entry.parents.clone();
+            self.update(&parents, |parent| parent.stranded_children += 1);
+        }
+    }
+
+    pub fn is_stranded(&self, handle: u64) -> bool {
+        self.entries.get(&handle).is_some_and(|e| e.stranded)
+    }
+
+    /// Declines if there is no room for another object of this kind.
+    pub fn admit(&self, kind: Kind, limit: u64) -> Outcome<()> {
+        Refusal::unless(self.counts[kind as usize] < limit)
+    }
+
+    pub fn live(&self) -> Counts {
+        use Kind::*;
+        [Adapter, Cq, Dm, Doorbell, Eq, Mr, Mw, Pd, Qp, Region, Wq]
+            .map(|kind| {
+                (
+                    format!("{kind:?}").to_lowercase(),
+                    self.counts[kind as usize],
+                )
+            })
+            .into()
+    }
+
+    fn update(&mut self, handles: &[u64], change: impl Fn(&mut Entry)) {
+        for handle in handles {
+            change(self.entries.get_mut(handle).expect("a live parent"));
+        }
+    }
+}
+
+/// Hands out the id that was freed last, which is the hardest case for a driver.
+/// The limits in the settings keep a pool from running dry.
+pub struct Pool {
+    fresh: Range<u32>,
+    freed: Vec<u32>,
+}
+
+impl Pool {
+    pub fn starting_at(first: u32) -> Self {
+        Self {
+            fresh: first..u32::MAX,
+            freed: Vec::new(),
+        }
+    }
+
+    pub fn take(&mut self) -> u32 {
+        let id = self.freed.pop().or_else(|| self.fresh.next());
+        id.expect("fewer objects than ids")
+    }
+
+    pub fn give_back(&mut self, id: u32) {
+        self.freed.push(id);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pd_with_mr() -> (Ledger, u64, u64) {
+        let mut ledger = Ledger::default();
+        let pd = ledger.add(Kind::Pd, 5, &[], 0);
+        let mr = ledger.add(Kind::Mr, 6, &[pd], 4096);
+        (ledger, pd, mr)
+    }
+
+    fn complaint(outcome: Outcome<u32>) -> String {
+        match outcome {
+            Err(Refusal::Violation(text)) => text,
+            other => panic!("{other:?} is no violation"),
+        }
+    }
+
+    #[test]
+    fn a_parent_outlives_its_children() {
+        let (mut ledger, pd, mr) = pd_with_mr();
+        assert!(complaint(ledger.remove(Kind::Pd, pd)).contains("1 children"));
+        assert_eq!((ledger.live()["pd"], ledger.dma_bytes), (1, 4096));
+        assert_eq!(ledger.remove(Kind::Mr, mr), Ok(6));
+        assert_eq!(ledger.remove(Kind::Pd, pd), Ok(5));
+        assert_eq!(
+            (ledger.live(), ledger.dma_bytes),
+            (Ledger::default().live(), 0)
+        );
+    }
+
+    #[test]
+    fn bad_handles_are_violations() {
+        let (mut ledger, pd, mr) = pd_with_mr();
+        ledger.remove(Kind::Mr, mr).unwrap();
+        assert!(complaint(ledger.remove(Kind::Mr, mr)).contains("spent"));
+        assert!(complaint(ledger.id(Kind::Pd, pd & 0xffff_ffff)).contains("unknown"));
+        assert!(complaint(ledger.id(Kind::Cq, pd)).contains("of a Pd"));
+    }
+
+    #[test]
+    fn a_refused_destroy_is_not_held_against_the_client() {
+        let (mut ledger, pd, mr) = pd_with_mr();
+        ledger.strand(mr);
+        assert_eq!(ledger.remove(Kind::Pd, pd), Err(Refusal::Declined));
+        assert_eq!(ledger.remove(Kind::Mr, mr), Ok(6));
+        assert_eq!(ledger.remove(Kind::Pd, pd), Ok(5));
+    }
+
+    #[test]
+    fn ids_are_reused_at_once() {
+        let mut pool = Pool::starting_at(3);
+        assert_eq!([pool.take(), pool.take()], [3, 4]);
+        pool.give_back(3);
+        assert_eq!([pool.take(), pool.take()], [3, 5]);
+    }
+}
