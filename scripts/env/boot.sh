@@ -18,11 +18,12 @@ fail() {
 }
 
 serve() {
-	local functions=() sockets=(/tmp/root /tmp/host /tmp/simctl) n socket
+	local functions=() sockets=(/tmp/root /tmp/host /tmp/simctl) n socket address
 	for ((n = 0; n < ADAPTERS; n++)); do
 		functions+=(--socket "/tmp/mana$n")
 		sockets+=("/tmp/mana$n")
-		devices+=(-device '{"driver":"vfio-user-pci","socket":{"type":"unix","path":"/tmp/mana'$n'"}}')
+		address='{"type": "unix", "path": "/tmp/mana'$n'"}'
+		devices+=(-device '{"driver": "vfio-user-pci", "addr": "1'"$n"'.0", "socket": '"$address}")
 	done
 	/src/build/bin/manasim "${functions[@]}" --control /tmp/simctl --ports "$PORTS" &
 	export_directory root /guest --cache always --readonly
@@ -37,18 +38,19 @@ serve() {
 
 export_directory() {
 	/usr/libexec/virtiofsd --socket-path "/tmp/$1" --shared-dir "$2" --sandbox none \
-		--inode-file-handles=never --log-level error "${@:3}" &
+		--no-announce-submounts --inode-file-handles=never --log-level error "${@:3}" &
 	devices+=(-chardev "socket,id=$1,path=/tmp/$1" -device "vhost-user-fs-pci,chardev=$1,tag=$1")
 }
 
-# /dev/kvm can exist and still not run a guest, above all inside another virtual machine.
+# /dev/kvm can exist without hardware support, and then runs only kernels that were built for it.
 kvm_works() {
-	timeout 10 qemu-system-x86_64 -accel kvm -cpu host -nodefaults -display none -no-reboot \
-		-boot reboot-timeout=0 2>/dev/null
+	grep -qwE 'vmx|svm' /proc/cpuinfo &&
+		timeout 10 qemu-system-x86_64 -accel kvm -cpu host -nodefaults -display none \
+			-no-reboot -boot reboot-timeout=0 2>/dev/null
 }
 
 qemu() {
-	local cpu=(-accel 'tcg,thread=multi' -cpu Nehalem) cmdline
+	local cpu=(-accel 'tcg,thread=multi' -cpu 'Nehalem,+rdrand') cmdline
 	if [ "$ACCEL" = kvm ] && kvm_works; then
 		cpu=(-accel kvm -cpu host)
 	fi
@@ -75,8 +77,8 @@ supervise() {
 mkdir -p $vm
 touch $vm/{heartbeat,stdout,stderr} /tmp/console
 echo "$DRIVER" >$vm/driver
-touch "/guest/usr/lib/modules/$(cat /kernel/release)"/modules.{order,builtin,builtin.modinfo}
-depmod -b /guest "$(cat /kernel/release)"
+touch "/guest/opt/lib/modules/$(cat /kernel/release)"/modules.{order,builtin,builtin.modinfo}
+depmod -b /guest/opt "$(cat /kernel/release)"
 devices=()
 serve </dev/null &>/tmp/host.log
 

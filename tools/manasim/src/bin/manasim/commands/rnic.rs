@@ -108,7 +108,10 @@ impl Function {
     pub(super) fn config_ip_addr(&mut self, _: Device, request: ConfigureIp) -> Outcome {
         self.adapter(request.adapter)?;
         let (ip, kind) = (ip_address(request.ip), request.gid_type);
-        require!(kind == u32::from(gid_type(ip)), "{ip} is not of type {kind}");
+        require!(
+            kind == u32::from(gid_type(ip)),
+            "{ip} is not of type {kind}"
+        );
         configure(&mut self.rnic.gids, request.operation, ip)
     }
 

@@ -189,7 +189,7 @@ pub struct Ethernet {
 impl Ethernet {
     pub fn new(adapter: u8, ports: u8) -> Self {
         let port = |index| Port {
-            mac: [0x02, 0x4d, 0x41, 0, adapter, index],
+            mac: [0x02, 0x4d, 0x41, 0x4e, 0xa0 + adapter, 1 + index],
             speed_mbps: LINK_MBPS,
             owner: None,
             steering: Steering::default(),
