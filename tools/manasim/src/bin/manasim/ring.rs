@@ -98,6 +98,10 @@ impl WorkQueue {
         Ok(())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.producer == self.consumer
+    }
+
     pub fn rewind(&mut self) {
         (self.producer, self.consumer) = (0, 0);
     }

@@ -64,7 +64,7 @@ impl Default for Settings {
             max_send_sge: 30,
             max_recv_sge: 15,
             max_inbound_reads: 64,
-            max_outbound_reads: 32,
+            max_outbound_reads: 64,
         }
     }
 }

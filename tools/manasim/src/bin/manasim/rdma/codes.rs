@@ -41,6 +41,7 @@ pub const ACCESS_NAK: u32 = 0x162;
 pub const OPERATION_NAK: u32 = 0x163;
 pub const RNR_RETRIES_EXCEEDED: u32 = 0x164;
 pub const RETRIES_EXCEEDED: u32 = 0x1c6;
+pub const DISABLED_WHILE_NOT_EMPTY: u32 = 0x1c7;
 pub const BAD_WQE_SIZE: u32 = 0x210;
 pub const BAD_WQE_FIELD: u32 = 0x211;
 pub const BAD_SOURCE_GID: u32 = 0x214;

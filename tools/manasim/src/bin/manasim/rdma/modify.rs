@@ -122,10 +122,7 @@ impl Qp {
         self.state = state.unwrap_or(self.state);
         match self.state {
             Reset => self.forget(),
-            Error => {
-                self.report_progress(core);
-                self.halt();
-            }
+            Error => self.disable(core),
             _ => core.agenda.now(Work::Send(self.number())),
         }
         Ok(())

@@ -60,6 +60,8 @@ pub struct Progress {
     pub(super) expected_psn: Serial,
     /// The peer has been told that there is no receive.
     pub(super) peer_waits: bool,
+    /// The receive queue has had its error CQE.
+    receives_ended: bool,
 }
 
 /// The queue that an error is reported on.
@@ -181,6 +183,17 @@ impl Qp {
         self.progress.armed_psn = None;
     }
 
+    /// Enters the error state on request. libmana flushes receives only after an error CQE, and
+    /// programs such as rping wait for that flush.
+    pub(super) fn disable(&mut self, core: &mut Core) {
+        self.report_progress(core);
+        self.halt();
+        let unreported = !self.receives.is_empty() && !self.progress.receives_ended;
+        if unreported && self.adapter.error_cqes && self.transport != Transport::Ud {
+            self.write_error(core, Culprit::Receives, codes::DISABLED_WHILE_NOT_EMPTY);
+        }
+    }
+
     /// Fails as if the oldest unfinished work on that side had.
     pub fn fail_side(&mut self, core: &mut Core, side: Side, code: u32) {
         let culprit = match side {
@@ -198,9 +211,14 @@ impl Qp {
         if let Some(counter) = codes::counter_for(code) {
             core.counters.add(counter, 1);
         }
-        if !self.adapter.error_cqes {
-            return core.raise(self.adapter.fatal_eq, [Event::qp_fatal(self.number())]);
+        match self.adapter.error_cqes {
+            true => self.write_error(core, culprit, code),
+            false => core.raise(self.adapter.fatal_eq, [Event::qp_fatal(self.number())]),
         }
+    }
+
+    fn write_error(&mut self, core: &mut Core, culprit: Culprit, code: u32) {
+        self.progress.receives_ended |= matches!(culprit, Culprit::Receives);
         let Progress {
             send_psn,
             messages_sent,
