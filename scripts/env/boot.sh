@@ -25,7 +25,8 @@ serve() {
 		address='{"type": "unix", "path": "/tmp/mana'$n'"}'
 		devices+=(-device '{"driver": "vfio-user-pci", "addr": "1'"$n"'.0", "socket": '"$address}")
 	done
-	/src/build/bin/manasim "${functions[@]}" --control /tmp/simctl --ports "$PORTS" &
+	/src/build/bin/manasim "${functions[@]}" --control /tmp/simctl --ports "$PORTS" ||
+		touch /tmp/model-failed &
 	export_directory root /guest --cache always --readonly
 	export_directory host /host --cache auto
 	for socket in "${sockets[@]}"; do
@@ -68,6 +69,7 @@ supervise() {
 	until [ -e $vm/status ]; do
 		beat=$(stat -c %Y $vm/heartbeat)
 		kill -0 "$1" 2>/dev/null || [ -e $vm/status ] || echo "the guest crashed"
+		[ ! -e /tmp/model-failed ] || echo "the model failed"
 		((EPOCHSECONDS - beat < SILENCE)) || echo "the guest hung"
 		[ ! -e $vm/command ] || ((SECONDS < TIMEOUT)) || echo "no result after $TIMEOUT s"
 		sleep 0.2

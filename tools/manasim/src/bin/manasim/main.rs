@@ -21,6 +21,8 @@ mod pci;
 mod rdma;
 mod ring;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use clap::Parser;

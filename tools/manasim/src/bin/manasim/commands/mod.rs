@@ -7,8 +7,6 @@ mod gdma;
 mod memory;
 mod qp;
 mod rnic;
-#[cfg(test)]
-mod tests;
 
 use crate::function::{Function, count};
 use crate::keys::DeviceMemory;
