@@ -116,7 +116,7 @@ impl Region {
         self.pages[(position / self.page_size) as usize] + position % self.page_size
     }
 
-    /// Cuts `length` bytes from `start` at page ends: each part's address, and its place among them.
+    /// Cuts `length` bytes from `start` at page ends: each part's address and place.
     fn spans(&self, start: u64, length: usize) -> impl Iterator<Item = (u64, Range<usize>)> + '_ {
         let mut done = 0;
         std::iter::from_fn(move || {

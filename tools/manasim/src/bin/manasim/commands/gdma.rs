@@ -124,19 +124,23 @@ impl Function {
             request.queue_type == EQ && request.id_from_creation == 1,
             "not about an EQ"
         );
-        let id = self
-            .ledger
-            .remove(Kind::Eq, self.eq(device, request.eq_id)?)?;
+        self.remove_eq(self.eq(device, request.eq_id)?)
+    }
+
+    pub(super) fn abandon_eq(&mut self, id: u32) {
+        if let Some(&handle) = self.objects.eqs.get(&id) {
+            if self.remove_eq(handle).is_err() {
+                self.ledger.strand(handle);
+            }
+        }
+    }
+
+    fn remove_eq(&mut self, handle: u64) -> Outcome {
+        let id = self.ledger.remove(Kind::Eq, handle)?;
         self.objects.eqs.remove(&id);
         self.core.eqs.remove(&id);
         self.objects.eq_ids.give_back(id);
         Ok(Reply::default())
-    }
-
-    pub(super) fn strand_eq(&mut self, id: u32) {
-        if let Some(&handle) = self.objects.eqs.get(&id) {
-            self.ledger.strand(handle);
-        }
     }
 
     pub(super) fn generate_test_eqe(&mut self, device: Device, request: TestEq) -> Outcome {

@@ -149,7 +149,8 @@ commands! {
     10 generate_test_eqe(TestEq) [Channel, Ethernet, Rdma] [(1, 1)] 32;
     // mana.ko leaks the region of an EQ that it fails to make.
     12 create_queue(CreateQueue) [Ethernet, Rdma] [(1, 1)] 36 else |f, r| f.forgive(r.region);
-    13 disable_queue(DisableQueue) [Ethernet, Rdma] [(1, 1)] 32 else |f, r| f.strand_eq(r.eq_id);
+    // It also frees the ring of an EQ that it fails to disable, and never asks again.
+    13 disable_queue(DisableQueue) [Ethernet, Rdma] [(1, 1)] 32 else |f, r| f.abandon_eq(r.eq_id);
     22 allocate_resource_range(AllocateRange) [Nobody] [(1, 1)] 36;
     24 destroy_resource_range(DestroyRange) [Nobody] [(1, 1)] 32;
     25 create_dma_region(CreateRegion) [Nobody] [(1, 1)] 40;
@@ -169,7 +170,8 @@ commands! {
     0x20004 create_wq_obj(CreateWq) [Ethernet] [(3, 2)] 56;
     0x20005 destroy_wq_obj(DestroyWq) [Ethernet] [(1, 1)] 32 else |f, r| f.ledger.strand(r.wq);
     0x20006 fence_rq(FenceRq) [Ethernet] [(1, 1)] 32;
-    0x20007 config_vport_rx(ConfigureRx) [Ethernet] [(2, 1), (5, 2)] 40 else Function::excuse_steering;
+    0x20007 config_vport_rx(ConfigureRx) [Ethernet] [(2, 1), (5, 2)] 40
+        else Function::excuse_steering;
     0x20008 query_vport_config(QueryVport) [Ethernet] [(1, 1)] 64;
     0x2000a query_link_config(QueryLink) [Ethernet] [(1, 2)] 48;
     0x2000b set_bw_clamp(ClampBandwidth) [Ethernet] [(1, 1)] 40;

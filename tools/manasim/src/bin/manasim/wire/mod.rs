@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The format of commands and replies. Every field is named as it is read or written, for the trace.
+//! The format of commands and replies. Fields are named as they go by, for the trace.
 
 pub mod requests;
 

@@ -70,7 +70,9 @@ structures! {
     }
     FastMr { page_size: u32 as Reserved, page_entries: u32, reserved2: [u8; 24] as Reserved }
     ZeroBasedMr { region: u64 as Handle, access: u32, reserved2: [u8; 20] as Reserved }
-    DeviceMr { dm: u64 as Handle, offset: u64, access: u32, reserved2: u32 as Reserved, length: u64 }
+    DeviceMr {
+        dm: u64 as Handle, offset: u64, access: u32, reserved2: u32 as Reserved, length: u64,
+    }
     DestroyMr { mr: u64 as Handle }
     AllocDm { length: u64, alignment: u32, flags: u32 }
     DestroyDm { dm: u64 as Handle }
@@ -104,7 +106,8 @@ structures! {
         adapter: u64 as Handle, operation: u32, mac: [u8; 6], reserved: [u8; 6] as Reserved,
     }
     CreateCq {
-        adapter: u64 as Handle, region: u64 as Handle, eq_id: u32 as Handle, doorbell: u32 as Handle,
+        adapter: u64 as Handle, region: u64 as Handle, eq_id: u32 as Handle,
+        doorbell: u32 as Handle,
     }
     DestroyCq { adapter: u64 as Handle, cq: u64 as Handle }
     QpParents {
