@@ -32,7 +32,8 @@ packages() {
 }
 
 # sandbox [BWRAP-OPTION...] -- COMMAND...
-# Runs COMMAND in the build root, with the checkout at /src. Its mounts and processes end with it.
+# Runs COMMAND in the build root, in the checkout at /src or in $WORKDIR. Its mounts and processes
+# end with it.
 sandbox() {
 	local root dir system=()
 	root=$(entry build-root)
@@ -43,7 +44,7 @@ sandbox() {
 		system+=(--symlink "usr/$dir" "/$dir")
 	done
 	bwrap --die-with-parent --unshare-pid --unshare-ipc "${system[@]}" \
-		--proc /proc --dev /dev --tmpfs /tmp --bind "$TOP" /src --chdir /src \
+		--proc /proc --dev /dev --tmpfs /tmp --bind "$TOP" /src --chdir "${WORKDIR:-/src}" \
 		--clearenv --setenv PATH /usr/sbin:/usr/bin --setenv HOME /tmp \
 		--setenv LANG C.UTF-8 --setenv TERM "${TERM:-dumb}" "$@"
 }
