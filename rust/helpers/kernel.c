@@ -1,0 +1,45 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/dmapool.h>
+#include <linux/kmemleak.h>
+#include <linux/mm.h>
+#include <linux/ratelimit.h>
+#include <linux/xarray.h>
+
+static const xa_mark_t TYPED_XA_MARK_0 __maybe_unused = XA_MARK_0;
+static const xa_mark_t TYPED_XA_PRESENT __maybe_unused = XA_PRESENT;
+
+void shim_xa_init_irq(struct xarray *xa)
+{
+	xa_init_flags(xa, XA_FLAGS_LOCK_IRQ);
+}
+
+int shim_xa_insert_irq(struct xarray *xa, unsigned long index, void *entry)
+{
+	return xa_insert_irq(xa, index, entry, GFP_KERNEL);
+}
+
+void shim_ratelimit_default_init(struct ratelimit_state *state)
+{
+	ratelimit_default_init(state);
+}
+
+struct dma_pool *shim_dma_pool_create(const char *name, struct device *dev, size_t size)
+{
+	return dma_pool_create(name, dev, size, size, 0);
+}
+
+void shim_kmemleak_not_leak(const void *ptr)
+{
+	kmemleak_not_leak(ptr);
+}
+
+pgprot_t shim_pgprot_writecombine(struct vm_area_struct *vma)
+{
+	return pgprot_writecombine(vma->vm_page_prot);
+}
+
+bool shim_xa_marked(const struct xarray *xa, xa_mark_t mark)
+{
+	return xa_marked(xa, mark);
+}

@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/netdevice.h>
+#include <net/netlink.h>
+
+void shim_dev_hold(struct net_device *dev)
+{
+	dev_hold(dev);
+}
+
+void shim_dev_put(struct net_device *dev)
+{
+	dev_put(dev);
+}
+
+const char *shim_netdev_name(const struct net_device *dev)
+{
+	return netdev_name(dev);
+}
+
+unsigned int shim_netdev_mtu(const struct net_device *dev)
+{
+	return READ_ONCE(dev->mtu);
+}
+
+void shim_netdev_copy_address(u8 *address, const struct net_device *dev)
+{
+	memcpy(address, dev->dev_addr, ETH_ALEN);
+}
+
+bool shim_netif_running(const struct net_device *dev)
+{
+	return netif_running(dev);
+}
+
+struct net_device *shim_netdev_notifier_info_to_dev(const void *info)
+{
+	return netdev_notifier_info_to_dev(info);
+}
+
+struct nlattr *shim_nla_nest_start(struct sk_buff *skb, int type)
+{
+	return nla_nest_start_noflag(skb, type);
+}
+
+void shim_nla_nest_end(struct sk_buff *skb, struct nlattr *start)
+{
+	nla_nest_end(skb, start);
+}
+
+void shim_nla_nest_cancel(struct sk_buff *skb, struct nlattr *start)
+{
+	nla_nest_cancel(skb, start);
+}

@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <rdma/ib_addr.h>
+#include <rdma/ib_mad.h>
+#include <rdma/ib_umem.h>
+#include <rdma/ib_verbs.h>
+#include <rdma/iter.h>
+#include <rdma/uverbs_ioctl.h>
+
+struct ib_device *shim_ib_alloc_device(size_t size)
+{
+	return _ib_alloc_device(size, &init_net);
+}
+
+enum ib_port_state shim_ib_get_curr_port_state(struct net_device *dev)
+{
+	return ib_get_curr_port_state(dev);
+}
+
+enum ib_mtu shim_iboe_get_mtu(int mtu)
+{
+	return iboe_get_mtu(mtu);
+}
+
+u16 shim_rdma_get_udp_sport(u32 flow_label, u32 local_qpn, u32 remote_qpn)
+{
+	return rdma_get_udp_sport(flow_label, local_qpn, remote_qpn);
+}
+
+u16 shim_rdma_flow_label_to_udp_sport(u32 flow_label)
+{
+	return rdma_flow_label_to_udp_sport(flow_label);
+}
+
+int shim_ib_no_udata_io(struct ib_udata *udata)
+{
+	return ib_no_udata_io(udata);
+}
+
+struct uverbs_attr_bundle_hdr *shim_rdma_udata_to_bundle_hdr(struct ib_udata *udata)
+{
+	return &rdma_udata_to_uverbs_attr_bundle(udata)->hdr;
+}
+
+struct ib_udata *shim_uverbs_driver_udata(struct uverbs_attr_bundle *attrs)
+{
+	return attrs ? &attrs->driver_udata : NULL;
+}
+
+struct ib_umem *shim_ib_umem_get_va(struct ib_device *dev, unsigned long addr,
+				    size_t size, int access)
+{
+	return ib_umem_get_va(dev, addr, size, access);
+}
+
+unsigned long shim_ib_umem_dma_offset(struct ib_umem *umem, unsigned long pgsz)
+{
+	return ib_umem_dma_offset(umem, pgsz);
+}
+
+size_t shim_ib_umem_num_dma_blocks(struct ib_umem *umem, unsigned long pgsz)
+{
+	return ib_umem_num_dma_blocks(umem, pgsz);
+}
+
+void shim_rdma_umem_block_iter_start(struct ib_block_iter *iter, struct ib_umem *umem,
+				     unsigned long pgsz)
+{
+	__rdma_umem_block_iter_start(iter, umem, pgsz);
+}

@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An XArray that interrupt handlers can use.
+//!
+//! [`kernel::xarray::XArray`] locks with interrupts on, and would deadlock in one.
+//!
+//! C header: [`include/linux/xarray.h`](srctree/include/linux/xarray.h)
+
+use core::marker::PhantomData;
+use kernel::{
+    bindings,
+    error::to_result,
+    prelude::*,
+    sync::{SpinLockIrq, SpinLockIrqGuard},
+    types::{ForeignOwnable, Opaque},
+};
+use rdma_bindings::{XA_MARK_0, XA_PRESENT};
+
+/// A sparse array of owned values, each of which can carry a mark.
+///
+/// # Invariants
+///
+/// `xa` is initialised, and each entry came from `T::into_foreign` and is owned by the array.
+#[pin_data(PinnedDrop)]
+pub struct IrqXArray<T: ForeignOwnable> {
+    #[pin]
+    xa: Opaque<bindings::xarray>,
+    _values: PhantomData<T>,
+}
+
+// SAFETY: The array belongs to no thread, and its values may be sent.
+unsafe impl<T: ForeignOwnable + Send> Send for IrqXArray<T> {}
+// SAFETY: Values are reached under the lock only, so by one thread at a time.
+unsafe impl<T: ForeignOwnable + Send> Sync for IrqXArray<T> {}
+
+impl<T: ForeignOwnable> IrqXArray<T> {
+    /// Creates an empty array.
+    pub fn new() -> impl PinInit<Self> {
+        // The XArray keeps tags in the low two bits of an entry.
+        const { assert!(T::FOREIGN_ALIGN >= 4) };
+        pin_init!(Self {
+            // SAFETY: `slot` is valid for writes.
+            xa <- Opaque::ffi_init(|slot| unsafe { rdma_bindings::xa_init_irq(slot) }),
+            _values: PhantomData,
+        })
+    }
+
+    /// Stores `value`, or fails with `EBUSY` if `index` is taken. May sleep.
+    pub fn insert(&self, index: u32, value: T) -> Result {
+        let entry = value.into_foreign();
+        // SAFETY: The array is initialised, and `entry` is aligned as an entry must be.
+        // INVARIANT: On success the array owns `entry`.
+        let status = unsafe { rdma_bindings::xa_insert_irq(self.xa.get(), index as usize, entry) };
+        // SAFETY: `entry` came from `into_foreign`, and the array did not take it.
+        to_result(status).inspect_err(|_| drop(unsafe { T::from_foreign(entry) }))
+    }
+
+    /// Takes out the value at `index`, once no [`Guard`] can be using it.
+    pub fn remove(&self, index: u32) -> Option<T> {
+        let _guard = self.lock();
+        // SAFETY: The lock is held.
+        let entry = unsafe { bindings::__xa_erase(self.xa.get(), index as usize) };
+        // SAFETY: By the type invariant `entry` is null or came from `into_foreign`, and the array
+        // has given it up. Borrows of it ended with the last guard.
+        unsafe { T::try_from_foreign(entry) }
+    }
+
+    /// Locks the array, with interrupts off.
+    #[inline]
+    pub fn lock(&self) -> Guard<'_, T> {
+        // SAFETY: By the type invariant the lock is initialised, and it lives as long as `self`.
+        let lock = unsafe { SpinLockIrq::from_raw(&raw mut (*self.xa.get()).xa_lock) };
+        Guard {
+            array: self,
+            _lock: lock.lock(),
+        }
+    }
+
+    fn find(&self, from: u32, filter: bindings::xa_mark_t) -> Option<u32> {
+        let mut index = from as usize;
+        // SAFETY: The array is initialised, and `index` is valid for reads and writes.
+        let entry = unsafe { bindings::xa_find(self.xa.get(), &mut index, usize::MAX, filter) };
+        u32::try_from(index).ok().filter(|_| !entry.is_null())
+    }
+
+    /// Returns the first index from `from` on that has a value.
+    pub fn next_index(&self, from: u32) -> Option<u32> {
+        self.find(from, XA_PRESENT)
+    }
+
+    /// Returns the first index whose value is marked.
+    #[inline]
+    pub fn first_marked(&self) -> Option<u32> {
+        // SAFETY: The array is initialised.
+        if !unsafe { rdma_bindings::xa_marked(self.xa.get(), XA_MARK_0) } {
+            return None;
+        }
+        self.find(0, XA_MARK_0)
+    }
+}
+
+#[pinned_drop]
+impl<T: ForeignOwnable> PinnedDrop for IrqXArray<T> {
+    fn drop(self: Pin<&mut Self>) {
+        // Removing the last value frees the last node.
+        while let Some(index) = self.next_index(0) {
+            self.remove(index);
+        }
+    }
+}
+
+/// A locked [`IrqXArray`].
+pub struct Guard<'a, T: ForeignOwnable> {
+    array: &'a IrqXArray<T>,
+    _lock: SpinLockIrqGuard<'a, ()>,
+}
+
+impl<T: ForeignOwnable> Guard<'_, T> {
+    /// Borrows the value at `index`.
+    #[inline]
+    pub fn get(&self, index: u32) -> Option<T::Borrowed<'_>> {
+        // SAFETY: The array is initialised.
+        let entry = unsafe { bindings::xa_load(self.array.xa.get(), index as usize) };
+        // SAFETY: The entry came from `into_foreign`, and cannot be removed while the lock is held.
+        (!entry.is_null()).then(|| unsafe { T::borrow(entry) })
+    }
+
+    /// Marks the value at `index`, if there is one. Never allocates.
+    pub fn mark(&self, index: u32) {
+        // SAFETY: The lock is held.
+        unsafe { bindings::__xa_set_mark(self.array.xa.get(), index as usize, XA_MARK_0) };
+    }
+
+    /// Clears the mark at `index`.
+    pub fn unmark(&self, index: u32) {
+        // SAFETY: The lock is held.
+        unsafe { bindings::__xa_clear_mark(self.array.xa.get(), index as usize, XA_MARK_0) };
+    }
+}
+
+#[kunit_tests(mana_rs_xarray)]
+mod tests {
+    use super::*;
+
+    fn array_of(indices: &[u32]) -> Result<Pin<KBox<IrqXArray<KBox<u32>>>>> {
+        let array = KBox::pin_init(IrqXArray::new(), GFP_KERNEL)?;
+        for &index in indices {
+            array.insert(index, KBox::new(index, GFP_KERNEL)?)?;
+        }
+        Ok(array)
+    }
+
+    #[test]
+    fn a_taken_index_keeps_its_value() -> Result {
+        let array = array_of(&[7])?;
+        assert_eq!(array.insert(7, KBox::new(8, GFP_KERNEL)?), Err(EBUSY));
+        assert_eq!(array.lock().get(7).copied(), Some(7));
+        assert_eq!(array.remove(7).as_deref(), Some(&7));
+        assert!(array.remove(7).is_none());
+        Ok(())
+    }
+
+    #[test]
+    fn marks_come_in_order_and_go_with_their_value() -> Result {
+        let array = array_of(&[0, 70, u32::MAX])?;
+        assert_eq!(array.first_marked(), None);
+        for index in [u32::MAX, 70, 5] {
+            array.lock().mark(index);
+        }
+        assert_eq!(array.first_marked(), Some(70));
+        array.lock().unmark(70);
+        assert_eq!(array.first_marked(), Some(u32::MAX));
+        array.remove(u32::MAX);
+        assert_eq!(array.first_marked(), None);
+        assert_eq!(array.next_index(1), Some(70));
+        Ok(())
+    }
+}
