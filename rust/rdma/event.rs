@@ -1,0 +1,345 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The way from an interrupt to the handlers of a QP or a CQ.
+//!
+//! A driver's tables hold counted references to a [`Sink`], never to the object. Destroying the
+//! object closes its sink, which waits for a handler that is running. A reference that is left over
+//! then reaches nobody.
+
+use crate::object::{to_errno, Object};
+use core::ops::Deref;
+use kernel::{
+    bindings::work_struct,
+    container_of,
+    error::to_result,
+    new_spinlock_irq,
+    prelude::*,
+    static_lock_class,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, SpinLockIrq,
+    },
+    types::Opaque,
+};
+use rdma_bindings as bindings;
+
+c_enum! {
+    /// An asynchronous error of a QP.
+    QpEvent {
+        Fatal = IB_EVENT_QP_FATAL,
+        InvalidRequest = IB_EVENT_QP_REQ_ERR,
+        AccessViolation = IB_EVENT_QP_ACCESS_ERR,
+    }
+}
+
+/// The sink of a QP.
+pub type QpSink<S> = Sink<bindings::ib_qp, S>;
+
+/// The sink of a CQ.
+pub type CqSink<S> = Sink<bindings::ib_cq, S>;
+
+/// The part of an object that interrupts may use, with the driver's own `S`.
+///
+/// The last reference may go in any context, so dropping an `S` must not sleep. Handlers run under
+/// the sink's lock, one at a time. A verb must not call them, since the consumer may hold a lock
+/// or be in a handler: it uses [`Sink::defer`].
+///
+/// # Invariants
+///
+/// While `open` holds `true` or `work` is enabled, `object` is live and its data is initialised.
+#[pin_data]
+pub struct Sink<C, S> {
+    object: Atomic<*mut C>,
+    #[pin]
+    open: SpinLockIrq<bool>,
+    #[pin]
+    work: Opaque<work_struct>,
+    shared: S,
+}
+
+// SAFETY: Any thread may call a handler or queue the work.
+unsafe impl<C, S: Send> Send for Sink<C, S> {}
+// SAFETY: `object` is only followed under the lock or by the work, which locks for itself.
+unsafe impl<C, S: Sync> Sync for Sink<C, S> {}
+
+/// How a sink's work gets back to the driver.
+pub(crate) trait Deferred<C> {
+    /// # Safety
+    ///
+    /// `object` is live and its data is initialised.
+    unsafe fn run(object: *mut C);
+}
+
+// Lockdep wants each class to have one copy of its name, so these two are not generic or inline.
+
+#[inline(never)]
+fn closed() -> impl PinInit<SpinLockIrq<bool>> {
+    new_spinlock_irq!(false, "rdma::Sink::open")
+}
+
+#[inline(never)]
+fn disabled_work(run: unsafe extern "C" fn(*mut work_struct)) -> impl PinInit<Opaque<work_struct>> {
+    let (name, key) = (c"rdma::Sink::work".as_char_ptr(), static_lock_class!());
+    // SAFETY: `slot` is valid for writes, and the name and key are static.
+    Opaque::ffi_init(move |slot| unsafe {
+        kernel::bindings::init_work_with_key(slot, Some(run), false, name, key.as_ptr());
+        kernel::bindings::disable_work(slot);
+    })
+}
+
+impl<C, S: Default> Sink<C, S> {
+    /// Makes a closed sink for an object that is under construction.
+    fn new<T: Deferred<C>>(object: *mut C) -> Result<Arc<Self>> {
+        // INVARIANT: The sink is closed, and its work is disabled.
+        let sink = pin_init!(Self {
+            object: Atomic::new(object),
+            open <- closed(),
+            work <- disabled_work(Self::run_deferred::<T>),
+            shared: S::default(),
+        });
+        Arc::pin_init(sink, GFP_KERNEL)
+    }
+}
+
+impl<C, S> Sink<C, S> {
+    /// Has the object's `run_deferred` called soon, in a context that may sleep.
+    pub fn defer(&self) {
+        // SAFETY: The work is initialised, and is only queued while enabled. The object holds a
+        // reference to the sink until it has disabled the work.
+        unsafe {
+            kernel::bindings::queue_work_on(
+                kernel::bindings::wq_misc_consts_WORK_CPU_UNBOUND as c_int,
+                kernel::bindings::system_dfl_wq,
+                self.work.get(),
+            )
+        };
+    }
+
+    /// # Safety
+    ///
+    /// `work` is that of a `Sink<C, S>` that was made with `T`, and is being run by a workqueue.
+    unsafe extern "C" fn run_deferred<T: Deferred<C>>(work: *mut work_struct) {
+        // SAFETY: Closing the sink waits for this function, so the sink and its object are live.
+        unsafe { T::run((*container_of!(Opaque::cast_from(work), Self, work)).object()) };
+    }
+
+    /// # Safety
+    ///
+    /// The sink has never been open, and its object is initialised. The object must hold a
+    /// reference to the sink, and close it before its data is dropped.
+    unsafe fn open(&self) {
+        // INVARIANT: By the caller's promise.
+        *self.open.lock() = true;
+        // SAFETY: The work is initialised, and was disabled once.
+        unsafe { kernel::bindings::enable_work(self.work.get()) };
+    }
+
+    /// Waits for the handlers and the deferred work, and stops both for good.
+    pub(crate) fn close(&self) {
+        *self.open.lock() = false;
+        // SAFETY: The work is initialised.
+        unsafe { kernel::bindings::disable_work_sync(self.work.get()) };
+    }
+
+    /// Returns the object, or null once it has been destroyed.
+    #[inline]
+    pub(crate) fn object(&self) -> *mut C {
+        self.object.load(Relaxed)
+    }
+
+    /// Runs `handler` on the live object, unless the sink is closed.
+    #[inline]
+    fn deliver<R>(&self, handler: impl FnOnce(*mut C) -> R) -> Option<R> {
+        let open = self.open.lock();
+        open.then(|| handler(self.object()))
+    }
+}
+
+impl<C, S> Deref for Sink<C, S> {
+    type Target = S;
+
+    #[inline]
+    fn deref(&self) -> &S {
+        &self.shared
+    }
+}
+
+impl<S> QpSink<S> {
+    /// Calls the QP's event handler. Returns the QP's number, unless the sink is closed.
+    pub fn raise(&self, event: QpEvent) -> Option<u32> {
+        // SAFETY: By the type invariant the QP is live, and its handler expects this call.
+        self.deliver(|qp| unsafe {
+            let mut event = bindings::ib_event {
+                device: (*qp).device,
+                element: bindings::ib_event__bindgen_ty_1 { qp },
+                event: event.into(),
+            };
+            if let Some(handler) = (*qp).event_handler {
+                handler(&mut event, (*qp).qp_context);
+            }
+            (*qp).qp_num
+        })
+    }
+}
+
+impl<S> CqSink<S> {
+    /// Calls the CQ's completion handler.
+    pub fn notify(&self) {
+        // SAFETY: By the type invariant the CQ is live, and its handler expects this call.
+        self.deliver(|cq| unsafe {
+            // The core may set the handler after the CQ has been made.
+            if let Some(handler) = (&raw const (*cq).comp_handler).read_volatile() {
+                handler(cq, (*cq).cq_context);
+            }
+        });
+    }
+
+    /// Calls the CQ's event handler with `IB_EVENT_CQ_ERR`.
+    pub fn raise_error(&self) {
+        // SAFETY: By the type invariant the CQ is live, and its handler expects this call.
+        self.deliver(|cq| unsafe {
+            let mut event = bindings::ib_event {
+                device: (*cq).device,
+                element: bindings::ib_event__bindgen_ty_1 { cq },
+                event: bindings::IB_EVENT_CQ_ERR,
+            };
+            if let Some(handler) = (*cq).event_handler {
+                handler(&mut event, (*cq).cq_context);
+            }
+        });
+    }
+}
+
+/// An object's own reference to its sink, which makes the sink forget the object when it goes.
+pub(crate) struct Owner<C, S>(Arc<Sink<C, S>>);
+
+impl<C, S: Default> Owner<C, S> {
+    pub(crate) fn new<T: Deferred<C>>(object: *mut C) -> Result<Self> {
+        Sink::new::<T>(object).map(Self)
+    }
+}
+
+impl<C, S> Deref for Owner<C, S> {
+    type Target = Arc<Sink<C, S>>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<C, S> Drop for Owner<C, S> {
+    fn drop(&mut self) {
+        self.object.store(core::ptr::null_mut(), Relaxed);
+    }
+}
+
+/// The data of an object that has a sink.
+#[pin_data]
+pub(crate) struct WithSink<C, S, T> {
+    // Dropped first: until then, a poll may still name the object in a completion.
+    #[pin]
+    pub(crate) driver: T,
+    pub(crate) sink: Owner<C, S>,
+}
+
+impl<C, S, T> WithSink<C, S, T> {
+    /// Initialises the data of `object`, lets `finish` fill in its header, and opens the sink.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Object::init`]. `sink` is new and was made for `object`, whose data only
+    /// [`WithSink::destroy`] drops.
+    pub(crate) unsafe fn publish(
+        object: *mut C,
+        sink: Owner<C, S>,
+        driver: impl PinInit<T>,
+        finish: impl FnOnce(&T),
+    ) {
+        // SAFETY: By the caller's promise.
+        unsafe {
+            Object::init(object, pin_init!(Self { driver <- driver, sink }));
+            let this = Object::<C, Self>::data(object);
+            finish(&this.driver);
+            this.sink.open();
+        }
+    }
+
+    /// The destroy operation.
+    ///
+    /// # Safety
+    ///
+    /// The core's contract, for an object that [`WithSink::publish`] made.
+    pub(crate) unsafe extern "C" fn destroy(
+        object: *mut C,
+        udata: *mut bindings::ib_udata,
+    ) -> c_int {
+        // SAFETY: By the core's contract. Once the sink is closed, nothing else uses the data.
+        to_errno(|| unsafe {
+            to_result(bindings::ib_no_udata_io(udata))?;
+            Object::<C, Self>::data(object).sink.close();
+            Object::<C, Self>::drop_data(object);
+            Ok(())
+        })
+    }
+}
+
+#[kunit_tests(mana_rs_sink)]
+mod tests {
+    use super::*;
+
+    /// Stands for the core's QP, and counts what reaches it.
+    struct Consumer {
+        qp: KBox<bindings::ib_qp>,
+        events: KBox<Atomic<u32>>,
+    }
+
+    impl Deferred<bindings::ib_qp> for Consumer {
+        unsafe fn run(_: *mut bindings::ib_qp) {}
+    }
+
+    /// # Safety
+    ///
+    /// `event` is readable, and `context` is a live counter.
+    unsafe extern "C" fn count(event: *mut bindings::ib_event, context: *mut c_void) {
+        // SAFETY: By the caller's promise.
+        unsafe {
+            let is_ours = (*(*event).element.qp).qp_context == context;
+            let is_fatal = (*event).event == bindings::IB_EVENT_QP_FATAL;
+            (*context.cast::<Atomic<u32>>()).add(u32::from(is_ours && is_fatal), Relaxed);
+        }
+    }
+
+    impl Consumer {
+        fn new() -> Result<Self> {
+            let events = KBox::new(Atomic::new(0), GFP_KERNEL)?;
+            let qp = bindings::ib_qp {
+                qp_num: 12,
+                event_handler: Some(count),
+                qp_context: core::ptr::from_ref(&*events).cast_mut().cast(),
+                ..Default::default()
+            };
+            Ok(Self {
+                qp: KBox::new(qp, GFP_KERNEL)?,
+                events,
+            })
+        }
+    }
+
+    #[test]
+    fn a_handler_runs_only_while_the_sink_is_open() -> Result {
+        let mut consumer = Consumer::new()?;
+        let owner = Owner::<_, ()>::new::<Consumer>(&raw mut *consumer.qp)?;
+        let stray = Arc::clone(&owner);
+        assert_eq!(stray.raise(QpEvent::Fatal), None);
+        // SAFETY: The sink is new, and is closed below while the QP is still live.
+        unsafe { owner.open() };
+        let while_open = stray.raise(QpEvent::Fatal);
+        owner.close();
+        drop(owner);
+        assert_eq!(while_open, Some(12));
+        assert_eq!(stray.raise(QpEvent::Fatal), None);
+        assert_eq!(consumer.events.load(Relaxed), 1);
+        assert!(stray.object().is_null());
+        Ok(())
+    }
+}

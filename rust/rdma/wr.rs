@@ -1,0 +1,308 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Work requests, as a kernel consumer posts them.
+
+use crate::{
+    ah,
+    completion::Extra,
+    device::Device,
+    mr::{Access, FastRegion},
+    qp::QpType,
+};
+use core::marker::PhantomData;
+use kernel::prelude::*;
+use rdma_bindings as bindings;
+
+/// The right to complete one work request.
+///
+/// The consumer takes the value for a pointer. So it cannot be made up or copied, and only
+/// accepting a request gives one.
+pub struct WrId(u64);
+
+impl WrId {
+    #[inline]
+    pub(crate) fn into_raw(self) -> u64 {
+        self.0
+    }
+}
+
+/// A work request that the driver may take on.
+pub struct Offer<'a, W> {
+    id: u64,
+    cursor: &'a mut *const W,
+    following: *const W,
+}
+
+impl<'a, W> Offer<'a, W> {
+    #[inline]
+    fn new(id: u64, cursor: &'a mut *const W, following: *const W) -> Self {
+        Self {
+            id,
+            cursor,
+            following,
+        }
+    }
+
+    /// Takes on the request, and moves its chain to the next one.
+    #[inline]
+    pub fn accept(self) -> WrId {
+        *self.cursor = self.following;
+        WrId(self.id)
+    }
+}
+
+/// A buffer of a work request: `struct ib_sge`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+#[allow(missing_docs)]
+pub struct Sge {
+    pub address: u64,
+    pub len: u32,
+    pub key: u32,
+}
+
+static_assert!(size_of::<Sge>() == size_of::<bindings::ib_sge>());
+static_assert!(core::mem::offset_of!(Sge, len) == core::mem::offset_of!(bindings::ib_sge, length));
+static_assert!(core::mem::offset_of!(Sge, key) == core::mem::offset_of!(bindings::ib_sge, lkey));
+
+/// # Safety
+///
+/// `list` has `count` entries, which do not change during `'a`.
+#[inline]
+unsafe fn sges<'a>(list: *const bindings::ib_sge, count: c_int) -> Result<&'a [Sge]> {
+    match usize::try_from(count)? {
+        0 => Ok(&[]),
+        // SAFETY: By the caller's promise, and `Sge` has the layout of `ib_sge`.
+        count => Ok(unsafe { core::slice::from_raw_parts(list.cast(), count) }),
+    }
+}
+
+/// A buffer of the peer.
+#[derive(Clone, Copy)]
+#[allow(missing_docs)]
+pub struct Remote {
+    pub address: u64,
+    pub key: u32,
+}
+
+/// What a request on a send queue asks for.
+#[allow(missing_docs)]
+pub enum Operation<'a, D: Device> {
+    /// A send on a UD or GSI QP. `local_key` is the DMA key of the QP's PD.
+    Datagram {
+        ah: &'a D::Ah,
+        remote_qp: u32,
+        qkey: u32,
+        local_key: u32,
+    },
+    Send(Extra),
+    Write {
+        to: Remote,
+        immediate: Option<u32>,
+    },
+    Read {
+        from: Remote,
+    },
+    /// A fast registration. `local_key` is the DMA key of the QP's PD.
+    Register {
+        region: FastRegion<'a, D>,
+        key: u32,
+        access: Access,
+        local_key: u32,
+    },
+    Invalidate {
+        key: u32,
+    },
+    /// Anything else, or something that the QP's type does not have.
+    Other,
+}
+
+/// A request on a send queue.
+#[allow(missing_docs)]
+pub struct SendWr<'a, D: Device> {
+    pub operation: Operation<'a, D>,
+    pub sges: &'a [Sge],
+    pub signaled: bool,
+    pub fenced: bool,
+    pub solicited: bool,
+}
+
+/// The requests of one `ib_post_send`. Those not accepted go back to the consumer.
+///
+/// # Invariants
+///
+/// `qp` is a live QP of a `D`. `next` is null or heads a list of requests for it, which does not
+/// change during `'a`. Each request is within the structure that its opcode and the QP's type call
+/// for, and the objects that it names are live.
+pub struct SendChain<'a, D> {
+    qp: *mut bindings::ib_qp,
+    next: *const bindings::ib_send_wr,
+    _call: PhantomData<&'a D>,
+}
+
+impl<'a, D: Device> SendChain<'a, D> {
+    /// # Safety
+    ///
+    /// The arguments meet the type invariant.
+    #[inline]
+    pub(crate) unsafe fn new(qp: *mut bindings::ib_qp, next: *const bindings::ib_send_wr) -> Self {
+        Self {
+            qp,
+            next,
+            _call: PhantomData,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn rest(self) -> *const bindings::ib_send_wr {
+        self.next
+    }
+
+    /// Returns the first request that has not been accepted.
+    #[inline]
+    pub fn peek(&mut self) -> Result<Option<(SendWr<'a, D>, Offer<'_, bindings::ib_send_wr>)>> {
+        let raw = self.next;
+        if raw.is_null() {
+            return Ok(None);
+        }
+        // SAFETY: By the type invariant. Both members of the union are plain bits.
+        let (request, id, following) = unsafe {
+            (
+                self.decode(raw)?,
+                (*raw).__bindgen_anon_1.wr_id,
+                (*raw).next,
+            )
+        };
+        Ok(Some((request, Offer::new(id, &mut self.next, following))))
+    }
+
+    /// # Safety
+    ///
+    /// `raw` is a request of this chain.
+    #[inline]
+    unsafe fn decode(&self, raw: *const bindings::ib_send_wr) -> Result<SendWr<'a, D>> {
+        // SAFETY: By the type invariant. The opcode decides which structure and union member is
+        // read. An object of the QP's own device belongs to a `D`.
+        unsafe {
+            let flag = |flag: c_int| (*raw).send_flags & flag != 0;
+            let remote = || {
+                let raw = raw.cast::<bindings::ib_rdma_wr>();
+                Remote {
+                    address: (*raw).remote_addr,
+                    key: (*raw).rkey,
+                }
+            };
+            let immediate = || u32::from_be((*raw).ex.imm_data);
+            let local_key = || (*(*self.qp).pd).local_dma_lkey;
+            let kind = QpType::try_from((*self.qp).qp_type)?;
+            let mut buffers = true;
+
+            let operation = match (kind, (*raw).opcode) {
+                _ if flag(bindings::IB_SEND_INLINE) => Operation::Other,
+                (QpType::Ud | QpType::Gsi, bindings::IB_WR_SEND) => {
+                    let raw = raw.cast::<bindings::ib_ud_wr>();
+                    if (*raw).ah.is_null() || (*(*raw).ah).device != (*self.qp).device {
+                        return Err(EINVAL);
+                    }
+                    Operation::Datagram {
+                        ah: ah::Object::<D>::data((*raw).ah),
+                        remote_qp: (*raw).remote_qpn,
+                        qkey: match kind {
+                            QpType::Gsi => bindings::IB_QP1_QKEY,
+                            _ => (*raw).remote_qkey,
+                        },
+                        local_key: local_key(),
+                    }
+                }
+                (QpType::Rc, bindings::IB_WR_SEND) => Operation::Send(Extra::None),
+                (QpType::Rc, bindings::IB_WR_SEND_WITH_IMM) => {
+                    Operation::Send(Extra::Immediate(immediate()))
+                }
+                (QpType::Rc, bindings::IB_WR_SEND_WITH_INV) => {
+                    Operation::Send(Extra::Invalidate((*raw).ex.invalidate_rkey))
+                }
+                (QpType::Rc, bindings::IB_WR_RDMA_WRITE) => Operation::Write {
+                    to: remote(),
+                    immediate: None,
+                },
+                (QpType::Rc, bindings::IB_WR_RDMA_WRITE_WITH_IMM) => Operation::Write {
+                    to: remote(),
+                    immediate: Some(immediate()),
+                },
+                (QpType::Rc, bindings::IB_WR_RDMA_READ) => Operation::Read { from: remote() },
+                (QpType::Rc, bindings::IB_WR_LOCAL_INV) => {
+                    buffers = false;
+                    Operation::Invalidate {
+                        key: (*raw).ex.invalidate_rkey,
+                    }
+                }
+                (QpType::Rc, bindings::IB_WR_REG_MR) => {
+                    let raw = raw.cast::<bindings::ib_reg_wr>();
+                    if (*raw).mr.is_null() || (*(*raw).mr).device != (*self.qp).device {
+                        return Err(EINVAL);
+                    }
+                    buffers = false;
+                    Operation::Register {
+                        region: FastRegion::new((*raw).mr),
+                        key: (*raw).key,
+                        access: Access::new((*raw).access)?,
+                        local_key: local_key(),
+                    }
+                }
+                _ => Operation::Other,
+            };
+            Ok(SendWr {
+                operation,
+                // Consumers need not set the list of a request that has no buffers.
+                sges: if buffers {
+                    sges((*raw).sg_list, (*raw).num_sge)?
+                } else {
+                    &[]
+                },
+                signaled: flag(bindings::IB_SEND_SIGNALED),
+                fenced: flag(bindings::IB_SEND_FENCE),
+                solicited: flag(bindings::IB_SEND_SOLICITED),
+            })
+        }
+    }
+}
+
+/// The requests of one `ib_post_recv`. Those not accepted go back to the consumer.
+///
+/// # Invariants
+///
+/// `next` is null or heads a list of requests that does not change during `'a`.
+pub struct RecvChain<'a> {
+    next: *const bindings::ib_recv_wr,
+    _call: PhantomData<&'a ()>,
+}
+
+impl RecvChain<'_> {
+    /// # Safety
+    ///
+    /// `next` meets the type invariant.
+    #[inline]
+    pub(crate) unsafe fn new(next: *const bindings::ib_recv_wr) -> Self {
+        Self {
+            next,
+            _call: PhantomData,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn rest(self) -> *const bindings::ib_recv_wr {
+        self.next
+    }
+
+    /// Returns the buffers of the first request that has not been accepted.
+    #[inline]
+    pub fn peek(&mut self) -> Result<Option<(&[Sge], Offer<'_, bindings::ib_recv_wr>)>> {
+        // SAFETY: By the type invariant.
+        let Some(raw) = (unsafe { self.next.as_ref() }) else {
+            return Ok(None);
+        };
+        // SAFETY: By the type invariant. Both members of the union are plain bits.
+        let (sges, id) = unsafe { (sges(raw.sg_list, raw.num_sge)?, raw.__bindgen_anon_1.wr_id) };
+        Ok(Some((sges, Offer::new(id, &mut self.next, raw.next))))
+    }
+}
