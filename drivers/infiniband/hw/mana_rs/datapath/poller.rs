@@ -1,0 +1,244 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A kernel CQ: polling, arming and overruns.
+
+use super::{
+    cursor::{Cursor, Place},
+    queues::{Leftover, Queues},
+};
+use crate::{
+    hw::{
+        eq::{self, CqSink},
+        events,
+    },
+    wire::{
+        cqe::{self, Body, Trailer},
+        doorbell,
+    },
+};
+use gdma::Doorbell;
+use kernel::{
+    new_spinlock_irq,
+    prelude::*,
+    sync::{
+        atomic::{AtomicFlag, Relaxed},
+        barrier::{dma_mb, Read},
+        Arc, ArcBorrow, SpinLockIrq,
+    },
+};
+use kernel_ext::{dma::Ring, xarray::IrqXArray};
+use rdma::completion::Completions;
+
+struct Reader {
+    cursor: Cursor,
+    /// A send side that had more completions than the last poll had room for.
+    unfinished: Option<u32>,
+    overrun: bool,
+}
+
+#[pin_data]
+pub(crate) struct Poller {
+    /// The QPs by the key of each side. A mark means that the side has requests to flush.
+    #[pin]
+    qps: IrqXArray<Arc<Queues>>,
+    #[pin]
+    reader: SpinLockIrq<Reader>,
+    ring: Arc<Ring>,
+    id: u32,
+    page: Doorbell,
+    sink: Arc<CqSink>,
+    overrun_to_report: AtomicFlag,
+}
+
+impl Poller {
+    pub(crate) fn new(
+        ring: Arc<Ring>,
+        id: u32,
+        page: &Doorbell,
+        sink: &Arc<CqSink>,
+    ) -> Result<Arc<Self>> {
+        let cursor = Cursor::new((ring.size() / cqe::SIZE).try_into()?);
+        sink.disarm();
+        let poller = pin_init!(Self {
+            qps <- IrqXArray::new(),
+            reader <- new_spinlock_irq!(Reader { cursor, unfinished: None, overrun: false }, "mana_rs::cq"),
+            ring,
+            id,
+            page: page.clone(),
+            sink: sink.clone(),
+            overrun_to_report: AtomicFlag::new(false),
+        });
+        Arc::pin_init(poller, GFP_KERNEL)
+    }
+
+    #[inline]
+    fn trailer(&self, index: u32) -> Trailer {
+        Trailer(self.ring.read(Cursor::offset(index) + cqe::TRAILER_OFFSET))
+    }
+
+    fn place(&self, cursor: &Cursor, index: u32) -> Place {
+        cursor.place(index, self.trailer(index).lap())
+    }
+
+    fn ring_doorbell(&self, cursor: &Cursor, index: u32, arm: bool) {
+        self.page
+            .ring::<{ doorbell::COMPLETION }>(doorbell::completion(
+                self.id,
+                cursor.entries,
+                index,
+                arm,
+            ));
+    }
+
+    /// Takes the next entry. After an overrun there is none.
+    #[inline]
+    fn read(&self, reader: &mut Reader) -> Option<(Trailer, Body)> {
+        let index = reader.cursor.head;
+        let trailer = self.trailer(index);
+        match reader.cursor.place(index, trailer.lap()) {
+            _ if reader.overrun => return None,
+            Place::Pending => return None,
+            Place::Overrun => {
+                reader.overrun = true;
+                self.overrun_to_report.store(true, Relaxed);
+                self.sink.defer();
+                return None;
+            }
+            Place::Written => dma_mb(Read),
+        }
+        let words = [0, 8, 16].map(|offset| self.ring.read(Cursor::offset(index) + offset));
+        if let Some(index) = reader.cursor.advance() {
+            self.ring_doorbell(&reader.cursor, index, false);
+        }
+        Some((trailer, Body(zerocopy::transmute!(words))))
+    }
+
+    /// Visits only the QPs that have something to report, however many there are.
+    pub(crate) fn poll(&self, out: &mut Completions<'_>) {
+        let qps = self.qps.lock();
+        let mut reader = self.reader.lock();
+        let has_more = |key, out: &mut Completions<'_>, flush| {
+            qps.get(key).is_some_and(|qp| qp.report(key, out, flush))
+        };
+
+        reader.unfinished = reader.unfinished.filter(|&key| has_more(key, out, false));
+        loop {
+            if out.is_full() {
+                return;
+            }
+            let Some((trailer, body)) = self.read(&mut reader) else {
+                break;
+            };
+            let Some(source) = trailer.source() else {
+                continue;
+            };
+            match qps.get(source.key()).map(|qp| qp.take(source, &body, out)) {
+                Some(Leftover::Sends(key)) => reader.unfinished = Some(key),
+                Some(Leftover::Flush(key)) => qps.mark(key),
+                Some(Leftover::Nothing) | None => {}
+            }
+        }
+        // Only now is it certain that the device has no better news of a stopped QP's requests.
+        while let Some(key) = self.qps.first_marked() {
+            if has_more(key, out, true) {
+                return;
+            }
+            qps.unmark(key);
+        }
+    }
+
+    /// Returns whether a poll would find something already.
+    pub(crate) fn arm(&self) -> bool {
+        // First, so that whatever the checks below miss gets a notification.
+        self.sink.arm();
+        let mut reader = self.reader.lock();
+        let Reader {
+            cursor,
+            unfinished,
+            overrun,
+        } = &mut *reader;
+        let mut waiting = unfinished.is_some();
+        if !*overrun {
+            if let Some(index) =
+                cursor.arm(|cursor, index| self.place(cursor, index) == Place::Written)
+            {
+                self.ring_doorbell(cursor, index, true);
+            }
+            waiting |= self.place(cursor, cursor.head) != Place::Pending;
+        }
+        waiting || self.qps.first_marked().is_some()
+    }
+
+    /// Has the next poll flush the side with `key`, and tells the consumer to make one.
+    pub(super) fn flush_soon(&self, key: u32) {
+        self.qps.lock().mark(key);
+        self.sink.defer();
+    }
+
+    /// Calls the handlers that could not be called from within a verb. Returns whether the CQ has
+    /// newly overrun.
+    pub(crate) fn run_deferred(&self) -> bool {
+        let overrun = self.overrun_to_report.xchg(false, Relaxed);
+        if overrun {
+            self.sink.raise_error();
+            let mut next = 0;
+            while let Some(key) = self.qps.next_index(next) {
+                let qps = self.qps.lock();
+                let qp = qps
+                    .get(key)
+                    .filter(|qp| qp.is_first_key(key))
+                    .map(|qp| qp.sink.clone());
+                drop(qps);
+                qp.as_deref().and_then(events::fail_fatally);
+                next = key + 1;
+            }
+        }
+        if self.qps.first_marked().is_some() {
+            eq::notify(&self.sink);
+        }
+        overrun
+    }
+
+    /// Has polls skip the unread entries of the QP with `keys`.
+    pub(super) fn disown(&self, keys: [u32; 2]) {
+        let reader = self.reader.lock();
+        let cursor = &reader.cursor;
+        let unread = (0..cursor.entries).map(|n| cursor.head.wrapping_add(n));
+        for index in unread.take_while(|&index| self.place(cursor, index) == Place::Written) {
+            let trailer = self.trailer(index);
+            if trailer
+                .source()
+                .is_some_and(|source| keys.contains(&source.key()))
+            {
+                self.ring.write(
+                    Cursor::offset(index) + cqe::TRAILER_OFFSET,
+                    trailer.disowned().0,
+                );
+            }
+        }
+    }
+
+    pub(super) fn admit(
+        self: ArcBorrow<'_, Self>,
+        key: u32,
+        qp: &Arc<Queues>,
+    ) -> Result<Membership> {
+        self.qps.insert(key, qp.clone())?;
+        Ok(Membership {
+            cq: self.into(),
+            key,
+        })
+    }
+}
+
+/// An entry of a CQ's table of QPs. Dropping it waits for a poll that is in progress.
+pub(super) struct Membership {
+    cq: Arc<Poller>,
+    key: u32,
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        self.cq.qps.remove(self.key);
+    }
+}

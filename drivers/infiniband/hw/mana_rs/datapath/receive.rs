@@ -1,0 +1,168 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The receive side of a kernel QP.
+
+use super::{fifo::Fifo, ring::WorkRing, Mode};
+use crate::{
+    hw::events::QpSink,
+    wire::{
+        cqe::{Body, Report},
+        error_code::ErrorCode,
+        wqe, MASK_24,
+    },
+};
+use gdma::Doorbell;
+use kernel::prelude::*;
+use rdma::{
+    completion::{Completion, Completions, Extra, Opcode, Status},
+    wr::{RecvChain, WrId},
+};
+
+const EMPTY: Completion = Completion {
+    status: Status::Success,
+    vendor_error: 0,
+    opcode: Opcode::Receive,
+    len: 0,
+    extra: Extra::None,
+    source_qp: None,
+};
+
+struct Request {
+    id: WrId,
+    /// Where its entry starts.
+    position: u32,
+}
+
+pub(super) struct ReceiveQueue {
+    pub(super) mode: Mode,
+    requests: Fifo<Request>,
+    ring: WorkRing,
+    max_sges: u32,
+}
+
+impl ReceiveQueue {
+    pub(super) fn new(ring: WorkRing, depth: u32, max_sges: u32) -> Result<Self> {
+        Ok(Self {
+            mode: Mode::Refusing,
+            requests: Fifo::new(depth)?,
+            ring,
+            max_sges,
+        })
+    }
+
+    /// Forgets all requests, without completions.
+    pub(super) fn reset(&mut self) {
+        self.mode = Mode::Refusing;
+        self.requests.clear();
+        self.ring.rewind();
+    }
+
+    pub(super) fn start(&mut self) {
+        if self.mode == Mode::Refusing {
+            self.mode = Mode::Posting;
+        }
+    }
+
+    pub(super) fn post(&mut self, chain: &mut RecvChain<'_>, page: &Doorbell) -> Result {
+        let result = self.write(chain, page);
+        self.ring.ring(page);
+        result
+    }
+
+    fn write(&mut self, chain: &mut RecvChain<'_>, page: &Doorbell) -> Result {
+        while let Some((sges, offer)) = chain.peek()? {
+            let (sges, count) = wqe::sge_list(sges, self.max_sges)?;
+            let position = match self.mode {
+                Mode::Refusing => return Err(EINVAL),
+                _ if self.requests.is_full() => return Err(ENOMEM),
+                Mode::Flushing => 0,
+                Mode::Posting => self.ring.push(
+                    &wqe::receive(count),
+                    sges,
+                    wqe::size(wqe::RECEIVE_HEAD, count),
+                ),
+            };
+            self.requests.push(Request {
+                id: offer.accept(),
+                position,
+            });
+            if self.ring.must_ring() {
+                self.ring.ring(page);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn complete(&mut self, qp: &QpSink, out: &mut Completions<'_>, completion: &Completion) {
+        if let Some(request) = self.requests.pop() {
+            out.push(qp, request.id, completion);
+        }
+    }
+
+    /// Completes the oldest request with a datagram. `out` must have room.
+    #[inline]
+    pub(super) fn take_datagram(&mut self, cqe: &Body, qp: &QpSink, out: &mut Completions<'_>) {
+        let (len, source) = cqe.datagram_received();
+        self.complete(
+            qp,
+            out,
+            &Completion {
+                len,
+                source_qp: Some(source),
+                ..EMPTY
+            },
+        );
+    }
+
+    /// Completes the oldest request with a message, unless the CQE is stale. `out` must have room.
+    #[inline]
+    pub(super) fn take_message(&mut self, cqe: &Body, qp: &QpSink, out: &mut Completions<'_>) {
+        let Some(Report::Received {
+            opcode,
+            len,
+            extra,
+            position,
+        }) = cqe.report()
+        else {
+            return;
+        };
+        let is_named = |oldest: &Request| ((oldest.position ^ position) / wqe::UNIT) & MASK_24 == 0;
+        if self.requests.front().is_some_and(is_named) {
+            self.complete(
+                qp,
+                out,
+                &Completion {
+                    opcode,
+                    len,
+                    extra,
+                    ..EMPTY
+                },
+            );
+        }
+    }
+
+    /// Completes the oldest request with `error`. `out` must have room.
+    pub(super) fn fail_one(&mut self, error: ErrorCode, qp: &QpSink, out: &mut Completions<'_>) {
+        self.complete(
+            qp,
+            out,
+            &Completion {
+                status: error.status(),
+                vendor_error: error.0.into(),
+                ..EMPTY
+            },
+        );
+    }
+
+    /// Flushes requests, if the device has stopped. Returns whether some did not fit.
+    pub(super) fn flush(&mut self, qp: &QpSink, out: &mut Completions<'_>) -> bool {
+        while self.mode == Mode::Flushing && self.requests.front().is_some() {
+            if out.is_full() {
+                return true;
+            }
+            self.fail_one(ErrorCode::FLUSHED, qp, out);
+        }
+        false
+    }
+}

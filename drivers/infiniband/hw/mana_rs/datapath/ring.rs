@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The writer of a work queue's ring.
+
+use crate::wire::{doorbell, wqe};
+use gdma::Doorbell;
+use kernel::sync::Arc;
+use kernel_ext::dma::Ring;
+use rdma::wr::Sge;
+
+/// How the device is told of new entries.
+#[derive(Clone, Copy)]
+pub(super) enum Bell {
+    Send,
+    Receive,
+    /// The device also wants their number, for the credits that it gives the peer.
+    CountedReceive,
+}
+
+/// The ring has room for as many entries as its QP can have outstanding, so it is never full.
+pub(super) struct WorkRing {
+    memory: Arc<Ring>,
+    pub(super) id: u32,
+    bell: Bell,
+    /// How many bytes have been posted, modulo 2^32.
+    position: u32,
+    unannounced: u32,
+}
+
+impl WorkRing {
+    pub(super) fn new(memory: Arc<Ring>, id: u32, bell: Bell) -> Self {
+        Self {
+            memory,
+            id,
+            bell,
+            position: 0,
+            unannounced: 0,
+        }
+    }
+
+    /// Writes an entry that takes `size` bytes, and returns where it starts.
+    #[inline]
+    pub(super) fn push(&mut self, head: &[u64], sges: &[Sge], size: u32) -> u32 {
+        let start = self.position;
+        let mut offset = start as usize;
+        let mut write = |word| {
+            self.memory.write(offset, word);
+            offset += size_of::<u64>();
+        };
+        head.iter().copied().for_each(&mut write);
+        sges.iter().flat_map(wqe::sge).for_each(&mut write);
+        self.position = start.wrapping_add(size);
+        self.unannounced += 1;
+        start
+    }
+
+    /// Tells whether one more entry would be too many for a doorbell to count.
+    pub(super) fn must_ring(&self) -> bool {
+        matches!(self.bell, Bell::CountedReceive) && self.unannounced == u8::MAX.into()
+    }
+
+    /// Tells the device of the new entries, if there are any.
+    #[inline]
+    pub(super) fn ring(&mut self, page: &Doorbell) {
+        let count = core::mem::take(&mut self.unannounced);
+        let value = |count| doorbell::work(self.id, self.position, count);
+        match self.bell {
+            _ if count == 0 => {}
+            Bell::Send => page.ring::<{ doorbell::SEND }>(value(0)),
+            Bell::Receive => page.ring::<{ doorbell::RECEIVE }>(value(0)),
+            Bell::CountedReceive => {
+                page.ring::<{ doorbell::RECEIVE }>(value(count.try_into().unwrap_or(u8::MAX)))
+            }
+        }
+    }
+
+    /// Starts over, as the device does when its QP is reset.
+    pub(super) fn rewind(&mut self) {
+        self.position = 0;
+    }
+}

@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The send side of a kernel QP.
+
+use super::{
+    connected::Connection,
+    datagram,
+    ring::WorkRing,
+    tracker::{Lane, Span, Tracker},
+    Mode,
+};
+use crate::{
+    device::Mana,
+    hw::events::QpSink,
+    wire::{
+        cqe::{Body, Report},
+        error_code::ErrorCode,
+    },
+};
+use gdma::Doorbell;
+use kernel::prelude::*;
+use rdma::{
+    address::Mtu,
+    completion::{Completion, Completions, Extra, Opcode},
+    wr::{SendChain, WrId},
+};
+
+pub(super) type SendWr<'a> = rdma::wr::SendWr<'a, Mana>;
+
+/// A request that has been written to its ring.
+pub(super) struct Posted {
+    pub(super) span: Span,
+    pub(super) opcode: Opcode,
+    pub(super) len: u32,
+}
+
+impl Posted {
+    /// Stands for a request that the device never sees, and so never finishes.
+    const UNSENT: Self = Self {
+        span: Span {
+            lane: Lane::Packets,
+            numbers: 1,
+            barrier: false,
+        },
+        opcode: Opcode::Send,
+        len: 0,
+    };
+}
+
+struct Request {
+    id: WrId,
+    opcode: Opcode,
+    len: u32,
+}
+
+pub(super) enum Transport {
+    Datagram { port: gdma::Port, max_sges: u32 },
+    Connected(Connection),
+}
+
+pub(super) struct SendQueue {
+    pub(super) mode: Mode,
+    tracker: Tracker<Request>,
+    ring: WorkRing,
+    transport: Transport,
+    signal_all: bool,
+}
+
+impl SendQueue {
+    pub(super) fn new(
+        ring: WorkRing,
+        transport: Transport,
+        depth: u32,
+        signal_all: bool,
+    ) -> Result<Self> {
+        Ok(Self {
+            mode: Mode::Refusing,
+            tracker: Tracker::new(depth)?,
+            ring,
+            transport,
+            signal_all,
+        })
+    }
+
+    /// Forgets all requests, without completions.
+    pub(super) fn reset(&mut self) {
+        self.mode = Mode::Refusing;
+        self.tracker.restart(0);
+    }
+
+    /// Starts to send, from `psn`.
+    pub(super) fn start(&mut self, psn: u32, mtu: Option<Mtu>, page: &Doorbell) {
+        if self.mode != Mode::Refusing {
+            return;
+        }
+        self.mode = Mode::Posting;
+        self.tracker.restart(psn);
+        self.ring.rewind();
+        if let (Transport::Connected(connection), Some(mtu)) = (&mut self.transport, mtu) {
+            connection.start(mtu);
+            connection.arm(page, psn);
+        }
+    }
+
+    /// Posts a chain, with one doorbell for each ring that gains an entry.
+    pub(super) fn post(&mut self, chain: &mut SendChain<'_, Mana>, page: &Doorbell) -> Result {
+        let result = self.write(chain);
+        if let Transport::Connected(connection) = &mut self.transport {
+            connection.ring(page);
+        }
+        self.ring.ring(page);
+        result
+    }
+
+    fn write(&mut self, chain: &mut SendChain<'_, Mana>) -> Result {
+        let mut datagram_mtu = None;
+        while let Some((mut wr, offer)) = chain.peek()? {
+            wr.signaled |= self.signal_all;
+            let at = self.tracker.posted();
+            let posted = match (self.mode, &mut self.transport) {
+                (Mode::Refusing, _) => return Err(EINVAL),
+                _ if self.tracker.is_full() => return Err(ENOMEM),
+                // Any opcode will do: the core drains a datagram QP with an RDMA write, too.
+                (Mode::Flushing, _) => Posted::UNSENT,
+                (_, Transport::Connected(connection)) => {
+                    connection.write(&mut self.ring, &wr, at)?
+                }
+                (_, Transport::Datagram { port, max_sges }) => {
+                    let mtu = *datagram_mtu.get_or_insert_with(|| Mtu::for_roce(port.netdev()));
+                    datagram::write(&mut self.ring, &wr, *max_sges, mtu, at)?
+                }
+            };
+            let request = Request {
+                id: offer.accept(),
+                opcode: posted.opcode,
+                len: posted.len,
+            };
+            self.tracker.push(request, posted.span, wr.signaled);
+        }
+        Ok(())
+    }
+
+    /// Takes note of a CQE that reports progress.
+    #[inline]
+    pub(super) fn advance(&mut self, cqe: &Body, page: &Doorbell) {
+        let Transport::Connected(connection) = &self.transport else {
+            return self.tracker.finish_one(cqe.datagram_sent());
+        };
+        match cqe.report() {
+            Some(Report::Acknowledged(psn)) => {
+                self.tracker.reach(Lane::Packets, psn + 1);
+                if self.mode == Mode::Posting {
+                    connection.arm(page, self.tracker.next_arm());
+                }
+            }
+            Some(Report::MemoryDone(fsn)) => self.tracker.reach(Lane::Memory, fsn + 1),
+            Some(Report::Received { .. }) | None => {}
+        }
+    }
+
+    /// Takes note that the device has stopped at number `at` of `lane`.
+    pub(super) fn stop(&mut self, lane: Lane, at: u32, error: ErrorCode) {
+        // Each datagram before the failed one has had a CQE of its own.
+        if let Transport::Connected(_) = self.transport {
+            self.tracker.reach(lane, at);
+        }
+        self.tracker.stop(lane, error);
+        self.mode = Mode::Flushing;
+    }
+
+    /// Hands out the completions that are due. Returns whether some did not fit.
+    #[inline]
+    pub(super) fn report(&mut self, qp: &QpSink, out: &mut Completions<'_>, flush: bool) -> bool {
+        while let Some(outcome) = self.tracker.peek(flush && self.mode == Mode::Flushing) {
+            if out.is_full() {
+                return true;
+            }
+            let Some(Request { id, opcode, len }) = self.tracker.pop() else {
+                break;
+            };
+            let (status, vendor_error) = (outcome.status(), outcome.0.into());
+            let completion = Completion {
+                status,
+                vendor_error,
+                opcode,
+                len,
+                extra: Extra::None,
+                source_qp: None,
+            };
+            out.push(qp, id, &completion);
+        }
+        false
+    }
+}

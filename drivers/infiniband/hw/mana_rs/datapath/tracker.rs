@@ -1,0 +1,217 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The record of a send queue's outstanding requests.
+//!
+//! The device does not complete requests one by one. It reports how far it has got in each of two
+//! lanes, and the requests that this covers are retired here, in the order of their posting.
+
+use super::fifo::Fifo;
+use crate::wire::{error_code::ErrorCode, MASK_24};
+use kernel::prelude::*;
+
+/// A 24-bit number that is this far ahead of another counts as being behind it.
+const HALF_RANGE: u64 = 1 << 23;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Lane {
+    /// Sends, writes and reads, counted by the PSNs of their packets.
+    Packets,
+    /// Fast registrations and invalidations, counted by FSN. The first transfer after one waits
+    /// for it.
+    Memory,
+}
+
+/// The next number in each lane. Unlike the device's numbers, these never wrap.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Progress {
+    pub(super) psn: u64,
+    pub(super) fsn: u64,
+}
+
+impl Progress {
+    fn of(&mut self, lane: Lane) -> &mut u64 {
+        match lane {
+            Lane::Packets => &mut self.psn,
+            Lane::Memory => &mut self.fsn,
+        }
+    }
+}
+
+/// What the tracker must know of a request.
+#[derive(Clone, Copy)]
+pub(super) struct Span {
+    pub(super) lane: Lane,
+    /// How many numbers of its lane it takes.
+    pub(super) numbers: u32,
+    /// Whether it starts only after all requests before it have finished.
+    pub(super) barrier: bool,
+}
+
+struct Entry<T> {
+    request: T,
+    /// What had been posted, this request included.
+    end: Progress,
+    error: ErrorCode,
+    lane: Lane,
+    barrier: bool,
+    signaled: bool,
+}
+
+impl<T> Entry<T> {
+    fn is_finished(&self, finished: &Progress) -> bool {
+        match self.lane {
+            Lane::Packets => finished.psn >= self.end.psn,
+            // The device need not report an unsignalled one, but a later packet proves it.
+            Lane::Memory => finished.fsn >= self.end.fsn || finished.psn > self.end.psn,
+        }
+    }
+}
+
+pub(super) struct Tracker<T> {
+    entries: Fifo<Entry<T>>,
+    posted: Progress,
+    finished: Progress,
+    /// Whether the device has stopped at an entry with an error.
+    stopped: bool,
+    /// Whether that entry has been retired, after which nothing succeeds.
+    past_failure: bool,
+}
+
+impl<T> Tracker<T> {
+    pub(super) fn new(capacity: u32) -> Result<Self> {
+        Ok(Self {
+            entries: Fifo::new(capacity)?,
+            posted: Progress::default(),
+            finished: Progress::default(),
+            stopped: false,
+            past_failure: false,
+        })
+    }
+
+    /// Forgets all requests, and counts from `psn`.
+    pub(super) fn restart(&mut self, psn: u32) {
+        self.entries.clear();
+        self.posted = Progress {
+            psn: psn.into(),
+            fsn: 1,
+        };
+        self.finished = self.posted;
+        (self.stopped, self.past_failure) = (false, false);
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.entries.is_full()
+    }
+
+    pub(super) fn posted(&self) -> Progress {
+        self.posted
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, request: T, span: Span, signaled: bool) {
+        let Span {
+            lane,
+            numbers,
+            barrier,
+        } = span;
+        *self.posted.of(lane) += u64::from(numbers);
+        let (end, error) = (self.posted, ErrorCode::NONE);
+        self.entries.push(Entry {
+            request,
+            end,
+            error,
+            lane,
+            barrier,
+            signaled,
+        });
+    }
+
+    /// Notes that `lane` has finished everything before the 24-bit number `next`.
+    pub(super) fn reach(&mut self, lane: Lane, next: u32) {
+        let finished = self.finished.of(lane);
+        let ahead = u64::from(next).wrapping_sub(*finished) & u64::from(MASK_24);
+        if ahead < HALF_RANGE {
+            *finished = (*finished + ahead).min(*self.posted.of(lane));
+        }
+        if lane == Lane::Memory {
+            let done = self.finished.fsn;
+            for entry in self
+                .entries
+                .iter_mut()
+                .take_while(|entry| entry.end.fsn <= done)
+            {
+                if entry.lane == Lane::Memory && entry.barrier {
+                    self.finished.psn = self.finished.psn.max(entry.end.psn);
+                }
+                if entry.end.fsn == done {
+                    break;
+                }
+            }
+        }
+    }
+
+    /// Notes that the oldest datagram has been sent, or could not be.
+    #[inline]
+    pub(super) fn finish_one(&mut self, outcome: ErrorCode) {
+        if outcome != ErrorCode::NONE {
+            self.blame(Lane::Packets, outcome);
+        }
+        self.finished.psn = (self.finished.psn + 1).min(self.posted.psn);
+    }
+
+    /// Notes that the device has stopped at the first unfinished request of `lane`.
+    pub(super) fn stop(&mut self, lane: Lane, error: ErrorCode) {
+        if core::mem::replace(&mut self.stopped, true) {
+            return;
+        }
+        match (lane, self.blame(lane, error)) {
+            (Lane::Packets, Some((end, _))) => self.finished.fsn = self.finished.fsn.max(end.fsn),
+            (Lane::Memory, Some((end, true))) => self.finished.psn = self.finished.psn.max(end.psn),
+            _ => {}
+        }
+    }
+
+    fn blame(&mut self, lane: Lane, error: ErrorCode) -> Option<(Progress, bool)> {
+        let mut entries = self.entries.iter_mut();
+        let entry =
+            entries.find(|entry| entry.lane == lane && !entry.is_finished(&self.finished))?;
+        entry.error = error;
+        Some((entry.end, entry.barrier))
+    }
+
+    /// Returns the PSN to ask the device to report next.
+    pub(super) fn next_arm(&mut self) -> u32 {
+        let next = self.finished.psn;
+        let mut entries = self.entries.iter_mut();
+        let wanted = entries.find(|entry| entry.signaled && entry.end.psn > next);
+        let psn = wanted.map_or(next, |entry| entry.end.psn - 1);
+        psn.min(next + HALF_RANGE / 2) as u32 & MASK_24
+    }
+
+    /// Retires the requests that need no completion, and returns the outcome of the next one that
+    /// does. With `flush`, the device has stopped, and what it has not finished never will be.
+    #[inline]
+    pub(super) fn peek(&mut self, flush: bool) -> Option<ErrorCode> {
+        loop {
+            let entry = self.entries.front()?;
+            match entry.is_finished(&self.finished) {
+                _ if self.past_failure => return Some(ErrorCode::FLUSHED),
+                _ if entry.error != ErrorCode::NONE => return Some(entry.error),
+                true if entry.signaled => return Some(ErrorCode::NONE),
+                true => self.entries.pop(),
+                false => return flush.then_some(ErrorCode::FLUSHED),
+            };
+        }
+    }
+
+    /// Retires the request that [`Tracker::peek`] has reported on.
+    #[inline]
+    pub(super) fn pop(&mut self) -> Option<T> {
+        let entry = self.entries.pop()?;
+        self.past_failure |= self.stopped && entry.error != ErrorCode::NONE;
+        Some(entry.request)
+    }
+}
+
+#[cfg(CONFIG_KUNIT = "y")]
+mod tests;

@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The RoCE adapter: the parent of every CQ and QP, with its addresses and counters.
+
+use super::{
+    caps::Caps,
+    channel::Channel,
+    eq::{CompletionEq, CqTable, Vectors},
+    events::Dispatcher,
+    object::Object,
+};
+use crate::wire::{
+    adapter::{self as wire, feature},
+    address::{family, reversed},
+    Handle,
+};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
+use kernel_ext::net::MacAddress;
+use rdma::address::Gid;
+
+#[pin_data]
+pub(crate) struct Adapter {
+    /// Its parent is the fatal-error EQ.
+    object: Object<wire::DestroyAdapter, (), gdma::Eq>,
+    pub(super) handle: Handle,
+    #[pin]
+    vectors: Mutex<Vectors>,
+}
+
+impl Adapter {
+    /// Makes the fatal-error EQ, and the adapter that reports to it.
+    pub(crate) fn new(channel: &Arc<Channel>, caps: &Caps) -> Result<Arc<Self>> {
+        let device = &channel.device;
+        let vectors = Vectors::new(CqTable::new(device)?);
+        let dispatcher = Dispatcher::new(&channel.function, device.as_ref())?;
+        let eq = channel.delegate(c"CreateEq", || gdma::Eq::for_errors(device, dispatcher))?;
+        let command = wire::CreateAdapter {
+            eq: eq.id(),
+            reserved: 0,
+            features: if caps.has(feature::ERROR_CQES) {
+                wire::ENABLE_ERROR_CQES
+            } else {
+                0
+            },
+        };
+        let (object, handle) = Object::create(channel, (), eq, |()| {
+            let adapter = channel.send(&command)?.handle.checked()?;
+            Ok((wire::DestroyAdapter { adapter }, adapter))
+        })?;
+        Arc::pin_init(
+            pin_init!(Self { object, handle, vectors <- new_mutex!(vectors) }),
+            GFP_KERNEL,
+        )
+    }
+
+    pub(super) fn channel(&self) -> &Arc<Channel> {
+        self.object.channel()
+    }
+
+    pub(super) fn eq(&self, vector: u16) -> Result<Arc<CompletionEq>> {
+        self.vectors.lock().get(self.channel(), vector)
+    }
+
+    /// Makes the adapter answer to `address`, for as long as it exists.
+    pub(crate) fn add_mac(&self, address: MacAddress) -> Result {
+        self.channel().send(&wire::ConfigureMac {
+            adapter: self.handle,
+            operation: wire::ADD,
+            address: reversed(address),
+            reserved: [0; 6],
+        })
+    }
+
+    pub(crate) fn add_gid(&self, gid: &Gid) -> Result {
+        self.configure_ip(wire::ADD, gid)
+    }
+
+    pub(crate) fn remove_gid(&self, gid: &Gid) -> Result {
+        self.configure_ip(wire::REMOVE, gid)
+    }
+
+    fn configure_ip(&self, operation: u32, gid: &Gid) -> Result {
+        self.channel().send(&wire::ConfigureIp {
+            adapter: self.handle,
+            operation,
+            family: family(gid).into(),
+            address: reversed(gid.0),
+        })
+    }
+
+    /// Returns the transport's counters. The device keeps one set for all ports.
+    pub(crate) fn port_counters(&self) -> Result<[u64; wire::PORT_COUNTERS]> {
+        self.channel().send(&wire::QueryPortCounters {
+            adapter: self.handle,
+        })
+    }
+
+    pub(crate) fn device_counters(&self) -> Result<wire::DeviceCounters> {
+        self.channel().send(&wire::QueryDeviceCounters {
+            adapter: self.handle,
+        })
+    }
+}

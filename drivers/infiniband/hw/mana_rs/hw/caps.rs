@@ -1,0 +1,330 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a device can do. It is asked once; queries and limit checks read the answer.
+
+use super::channel::Channel;
+use crate::wire::{
+    adapter::{feature, AdapterLimits, FunctionLimits, QueryAdapter, QueryFunction},
+    queue::Slot,
+    vport,
+    wqe::{self, extended},
+    PAGE_SIZE,
+};
+use kernel::{
+    prelude::*,
+    sizes::{SZ_1G, SZ_1M, SZ_2G, SZ_4M},
+};
+use rdma::{
+    device::Attributes,
+    qp_attr::{QpAttributes, QpCaps},
+};
+
+const VENDOR_MICROSOFT: u32 = 0x1414;
+
+/// Each power of two from 4 KiB to 2 MiB.
+const PAGE_SIZES: u64 = (SZ_4M - PAGE_SIZE) as u64;
+const LARGE_PAGE_SIZES: u64 = (SZ_4M | SZ_1G | SZ_2G) as u64;
+
+/// What libmana adds to the end of an RC send queue, for the device to roll back from.
+const ROLLBACK_BLOCK: u32 = 16;
+
+/// Limits of the Ethernet device that it does not report.
+const ETHERNET_RING_BYTES: u32 = SZ_1M as u32;
+const ETHERNET_PDS: u32 = 0x6000;
+const ETHERNET_SEND_SGES: u32 = 30;
+
+/// As many SGEs as fit the longest receive, and the longest send from the kernel.
+const RECEIVE_SGES: u32 = 15;
+const KERNEL_SEND_SGES: u32 = 29;
+
+pub(crate) struct Caps {
+    pub(crate) attributes: Attributes,
+    features: u64,
+    /// The largest ring in each [`Slot`].
+    ring_bytes: [u32; Slot::COUNT],
+    /// What a send queue may have beyond its ring.
+    send_trailer: u32,
+    inline_bytes: u32,
+}
+
+impl Caps {
+    /// Asks the device.
+    pub(crate) fn query(channel: &Channel) -> Result<Self> {
+        let device = &channel.device;
+        let mut caps = match device.kind() {
+            gdma::Kind::Rdma => {
+                Self::of_adapter(&channel.send(&QueryAdapter {})?, device.has_large_pages())
+            }
+            gdma::Kind::Ethernet => Self::of_ethernet(&channel.send(&QueryFunction {})?),
+        };
+        caps.attributes.vendor_part_id = device.type_id();
+        // A reply that was cut short leaves the limits at zero.
+        let Attributes {
+            max_qp_wr,
+            max_mr,
+            max_recv_sge,
+            ..
+        } = caps.attributes;
+        if max_qp_wr == 0 || max_mr == 0 || max_recv_sge == 0 {
+            dev_err!(device, "the device reports no usable limits\n");
+            return Err(EPROTO);
+        }
+        Ok(caps)
+    }
+
+    fn common(send_bytes: u32, receive_bytes: u32) -> Attributes {
+        let depth = (send_bytes / wqe::MAX_SEND_SIZE).min(receive_bytes / wqe::MAX_RECEIVE_SIZE);
+        Attributes {
+            vendor_id: VENDOR_MICROSOFT,
+            max_mr_size: u64::MAX,
+            page_size_cap: PAGE_SIZES,
+            max_qp_wr: depth,
+            max_cqe: depth,
+            max_ah: u32::MAX,
+            // 4 µs times two to this power is about 260 ms.
+            local_ca_ack_delay: 16,
+            generates_rnr_naks: true,
+            ..Default::default()
+        }
+    }
+
+    fn of_adapter(limits: &AdapterLimits, large_pages: bool) -> Self {
+        let (send, reads) = (limits.requester_sq_bytes, limits.requester_rq_bytes);
+        let mut caps = Self {
+            attributes: Attributes {
+                max_qp: limits.qps,
+                max_cq: limits.cqs,
+                max_mr: limits.mrs,
+                max_mw: limits.mws,
+                max_pd: limits.pds,
+                max_send_sge: limits.send_sges,
+                max_recv_sge: limits.recv_sges,
+                max_sge_rd: limits.recv_sges,
+                max_qp_rd_atom: limits.inbound_reads,
+                max_qp_init_rd_atom: limits.outbound_reads,
+                ..Self::common(send, reads)
+            },
+            features: limits.features,
+            // The responder's limits never refuse a depth that `max_qp_wr` promises.
+            ring_bytes: [
+                send,
+                limits.responder_sq_bytes.max(PAGE_SIZE as u32),
+                send,
+                reads,
+                limits.responder_rq_bytes.max(reads),
+            ],
+            send_trailer: ROLLBACK_BLOCK,
+            inline_bytes: limits.inline_bytes,
+        };
+        if large_pages {
+            caps.attributes.page_size_cap |= LARGE_PAGE_SIZES;
+        }
+        if caps.has_kernel_rc() {
+            // The longer head of an extended WQE takes the place of one SGE.
+            caps.attributes.max_send_sge = limits.send_sges.saturating_sub(1);
+            caps.attributes.max_fast_reg_page_list_len = extended::MAX_PAGES;
+        }
+        caps
+    }
+
+    fn of_ethernet(limits: &FunctionLimits) -> Self {
+        Self {
+            attributes: Attributes {
+                max_qp: limits.sqs.min(limits.rqs),
+                max_cq: limits.cqs,
+                max_mr: limits.mrs,
+                max_pd: ETHERNET_PDS,
+                max_send_sge: ETHERNET_SEND_SGES,
+                max_recv_sge: RECEIVE_SGES,
+                max_sge_rd: RECEIVE_SGES,
+                max_rwq_indirection_table_size: vport::TABLE_LEN as u32,
+                offloads_ip_checksums: true,
+                ..Self::common(ETHERNET_RING_BYTES, ETHERNET_RING_BYTES)
+            },
+            features: 0,
+            ring_bytes: [ETHERNET_RING_BYTES; Slot::COUNT],
+            send_trailer: 0,
+            inline_bytes: 0,
+        }
+    }
+
+    /// Tells whether the device has all of `features`.
+    pub(crate) fn has(&self, features: u64) -> bool {
+        self.features & features == features
+    }
+
+    /// Tells whether the kernel can have RC QPs and fast registration.
+    pub(crate) fn has_kernel_rc(&self) -> bool {
+        self.has(feature::EXTENDED_WQES | feature::POWER_OF_TWO_SQ)
+    }
+
+    pub(crate) fn check_cq(&self, entries: u32) -> Result {
+        require(entries <= self.attributes.max_cqe)
+    }
+
+    /// Returns what a process's QP or work queue gets when it asks for `asked`.
+    pub(crate) fn grant_user_qp(&self, asked: &QpCaps) -> Result<QpCaps> {
+        let limits = &self.attributes;
+        require(asked.max_send_wr <= limits.max_qp_wr && asked.max_recv_wr <= limits.max_qp_wr)?;
+        require(
+            asked.max_send_sge <= limits.max_send_sge && asked.max_recv_sge <= limits.max_recv_sge,
+        )?;
+        // No query reports a limit for inline data, so programs guess, and then read what they got.
+        let max_inline_data = asked.max_inline_data.min(self.inline_bytes);
+        Ok(QpCaps {
+            max_inline_data,
+            ..*asked
+        })
+    }
+
+    /// Returns what a kernel QP gets when it asks for `asked`.
+    pub(crate) fn grant_kernel_qp(&self, asked: &QpCaps) -> Result<QpCaps> {
+        require(asked.max_send_sge <= KERNEL_SEND_SGES && asked.max_recv_sge <= RECEIVE_SGES)?;
+        Ok(QpCaps {
+            max_inline_data: 0,
+            ..self.grant_user_qp(asked)?
+        })
+    }
+
+    /// Returns how many SGEs a read can have on a kernel QP.
+    pub(crate) fn read_sges(&self, caps: &QpCaps) -> u32 {
+        caps.max_send_sge
+            .min(self.attributes.max_sge_rd)
+            .min(RECEIVE_SGES)
+    }
+
+    /// Checks that a work queue can be a ring of `bytes` bytes.
+    pub(crate) fn check_ring(&self, slot: Slot, bytes: u32) -> Result {
+        let fits = |bytes: u32| {
+            let range = PAGE_SIZE as u32..=self.ring_bytes[slot as usize];
+            bytes.is_power_of_two() && range.contains(&bytes)
+        };
+        require(fits(bytes) || (slot == Slot::Send && fits(bytes.wrapping_sub(self.send_trailer))))
+    }
+
+    pub(crate) fn check_attributes(&self, new: &QpAttributes) -> Result {
+        require(u32::from(new.max_rd_atomic) <= self.attributes.max_qp_init_rd_atom)?;
+        require(u32::from(new.max_dest_rd_atomic) <= self.attributes.max_qp_rd_atom)
+    }
+}
+
+fn require(condition: bool) -> Result {
+    condition.then_some(()).ok_or(EINVAL)
+}
+
+#[kunit_tests(mana_rs_caps)]
+mod tests {
+    use super::*;
+
+    /// A reply in which each field has a value of its own.
+    fn adapter(features: u64) -> Caps {
+        let mut reply: [u32; 20] = core::array::from_fn(|index| 100 + index as u32);
+        reply[11..18].copy_from_slice(&[1 << 20, 8192, 1 << 18, 1 << 19, 30, 15, 64]);
+        reply[18..].copy_from_slice(&[features as u32, 0]);
+        Caps::of_adapter(&zerocopy::transmute!(reply), false)
+    }
+
+    const LARGEST: QpCaps = QpCaps {
+        max_send_wr: 1024,
+        max_recv_wr: 1024,
+        max_send_sge: 30,
+        max_recv_sge: 15,
+        max_inline_data: 1000,
+    };
+
+    #[test]
+    fn limits_come_from_their_fields() {
+        let a = adapter(0).attributes;
+        assert_eq!(
+            [a.max_qp, a.max_cq, a.max_mr, a.max_pd],
+            [103, 104, 105, 106]
+        );
+        assert_eq!(
+            [a.max_qp_rd_atom, a.max_qp_init_rd_atom, a.max_mw],
+            [107, 108, 109]
+        );
+        assert_eq!(
+            [a.max_qp_wr, a.max_cqe, a.max_send_sge, a.max_recv_sge],
+            [1024, 1024, 30, 15]
+        );
+        assert_eq!(a.page_size_cap, 0x3f_f000);
+    }
+
+    #[test]
+    fn kernel_rc_needs_both_features() {
+        let offered = |features| {
+            let a = adapter(features).attributes;
+            (a.max_fast_reg_page_list_len, a.max_send_sge)
+        };
+        assert_eq!([0, 1 << 9, 1 << 14].map(offered), [(0, 30); 3]);
+        assert_eq!(offered((1 << 9) | (1 << 14)), (504, 29));
+    }
+
+    #[test]
+    fn a_qp_may_reach_each_limit_but_not_pass_it() -> Result {
+        let caps = adapter(0);
+        assert_eq!(caps.grant_user_qp(&LARGEST)?.max_inline_data, 64);
+        for past in [1, 1 << 31, u32::MAX - 1024] {
+            for asked in [
+                QpCaps {
+                    max_send_wr: 1024 + past,
+                    ..LARGEST
+                },
+                QpCaps {
+                    max_recv_wr: 1024 + past,
+                    ..LARGEST
+                },
+                QpCaps {
+                    max_send_sge: 30 + past,
+                    ..LARGEST
+                },
+                QpCaps {
+                    max_recv_sge: 15 + past,
+                    ..LARGEST
+                },
+            ] {
+                assert_eq!(caps.grant_user_qp(&asked).err(), Some(EINVAL));
+            }
+            assert_eq!(caps.check_cq(1024 + past), Err(EINVAL));
+        }
+        assert_eq!(caps.check_cq(1024), Ok(()));
+        assert!(caps.grant_kernel_qp(&LARGEST).is_err());
+        assert_eq!(
+            caps.grant_kernel_qp(&QpCaps {
+                max_send_sge: 29,
+                ..LARGEST
+            })?
+            .max_inline_data,
+            0
+        );
+        Ok(())
+    }
+
+    #[test]
+    fn a_ring_is_a_power_of_two_within_the_limit_of_its_slot() {
+        let caps = adapter(0);
+        let fits = |slot, bytes| caps.check_ring(slot, bytes).is_ok();
+        assert!(fits(Slot::Send, 4096) && fits(Slot::Send, (1 << 20) + 16));
+        assert!(fits(Slot::Receive, 1 << 19) && !fits(Slot::Reads, 1 << 19));
+        assert!(!fits(Slot::Receive, 4096 + 16));
+        for bytes in [0, 16, 2048, 3 * 4096, 1 << 21, 1 << 31, u32::MAX] {
+            assert!(!fits(Slot::Send, bytes));
+        }
+    }
+
+    #[test]
+    fn outstanding_reads_are_limited_in_each_direction() {
+        let check = |max_rd_atomic, max_dest_rd_atomic| {
+            let new = QpAttributes {
+                max_rd_atomic,
+                max_dest_rd_atomic,
+                ..Default::default()
+            };
+            adapter(0).check_attributes(&new).is_ok()
+        };
+        assert_eq!(
+            [check(108, 107), check(109, 0), check(0, 108)],
+            [true, false, false]
+        );
+    }
+}

@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Typed commands over mana.ko's command channel.
+
+use super::{backlog::Backlog, function::Function};
+use crate::wire::{Command, Reply, Request};
+use gdma::CommandTrace;
+use kernel::{prelude::*, sync::Arc};
+use kernel_ext::task::Task;
+
+/// The way to one GDMA device.
+#[pin_data]
+pub(crate) struct Channel {
+    #[pin]
+    pub(super) backlog: Task<Backlog>,
+    pub(crate) function: Arc<Function>,
+    pub(crate) device: gdma::Device,
+}
+
+/// Tells whether a command that failed with `error` is known to have had no effect.
+///
+/// After `ETIMEDOUT`, or `EIO` for a reply that makes no sense, the device may have carried it out.
+pub(super) fn had_no_effect(error: Error) -> bool {
+    error != ETIMEDOUT && error != EIO
+}
+
+impl Channel {
+    pub(crate) fn new(device: gdma::Device, function: Arc<Function>) -> Result<Arc<Self>> {
+        let channel = pin_init!(Self {
+            backlog <- Task::new(Backlog::new()),
+            function,
+            device,
+        });
+        Arc::pin_init(channel, GFP_KERNEL)
+    }
+
+    /// Sends `command`, and waits for its reply.
+    pub(super) fn send<C: Command>(&self, command: &C) -> Result<C::Reply> {
+        let request = Request::new(command, self.device.id(), 0);
+        self.exchange::<C>(request.as_bytes(), 0)
+    }
+
+    /// Sends a framed `C`, whose reply must have status `expected`.
+    pub(super) fn exchange<C: Command>(&self, request: &[u8], expected: u32) -> Result<C::Reply> {
+        let mut reply = Reply::<C::Reply>::blank(C::MISSING);
+        let trace = CommandTrace::start();
+        let sent = self.device.send(request, reply.as_mut_bytes());
+        let status = reply.header.status;
+        let result = match sent {
+            Ok(()) if status != expected => Err(EIO),
+            // Without a status, it is mana.ko that has rejected the reply.
+            Err(EPROTO) if status == 0 => Err(EIO),
+            other => other,
+        };
+        self.record(trace, C::NAME, result, status);
+        result.map(|()| reply.body)
+    }
+
+    /// Runs a function of mana.ko that sends commands for us, and accounts for it as one.
+    pub(super) fn delegate<T>(&self, name: &CStr, run: impl FnOnce() -> Result<T>) -> Result<T> {
+        let trace = CommandTrace::start();
+        let result = run();
+        match result.as_ref() {
+            // These come before any command.
+            Err(&(EBUSY | ENOMEM)) => {}
+            result => self.record(trace, name, result.map(drop).map_err(|error| *error), 0),
+        }
+        result
+    }
+
+    fn record(&self, trace: CommandTrace, name: &CStr, result: Result, status: u32) {
+        trace.finish(self.device.as_ref(), name, result, status);
+        if result.is_err() {
+            self.function.commands_failed.increment();
+        }
+    }
+}

@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A CQ of the RoCE adapter.
+
+use super::{
+    adapter::Adapter,
+    doorbell::Page,
+    eq::{CompletionEq, CqSink, CqSlot},
+    object::Object,
+    region::{Memory, Region},
+};
+use crate::wire::{
+    queue::{CreateCq, DestroyCq},
+    queue_id, Handle,
+};
+use kernel::{prelude::*, sync::Arc};
+
+pub(crate) struct Cq {
+    // Field order is teardown order: the slot is free before the id is.
+    _slot: CqSlot,
+    _object: Object<DestroyCq, Memory, (Arc<CompletionEq>, Page, Arc<Adapter>)>,
+    pub(super) handle: Handle,
+    pub(crate) id: u32,
+}
+
+impl Cq {
+    /// Makes a CQ in `ring`, whose interrupts come on `vector` and go to `sink`.
+    pub(crate) fn new(
+        adapter: &Arc<Adapter>,
+        ring: Memory,
+        page: Page,
+        vector: u16,
+        sink: &Arc<CqSink>,
+    ) -> Result<Arc<Self>> {
+        let channel = adapter.channel();
+        let eq = adapter.eq(vector)?;
+        let region = Region::new(channel, ring)?;
+        let command = CreateCq {
+            adapter: adapter.handle,
+            region: region.handle,
+            eq: eq.id(),
+            doorbell: page.index(),
+        };
+        let parents = (eq.clone(), page, adapter.clone());
+        let (object, reply) = Object::create(channel, region, parents, |_| {
+            let reply = channel.send(&command)?;
+            Ok((
+                DestroyCq {
+                    adapter: adapter.handle,
+                    cq: reply.handle.checked()?,
+                },
+                reply,
+            ))
+        })?;
+        let id = queue_id(reply.id)?;
+        let cq = Self {
+            _slot: eq.attach(id, sink)?,
+            _object: object,
+            handle: reply.handle,
+            id,
+        };
+        Ok(Arc::new(cq, GFP_KERNEL)?)
+    }
+}

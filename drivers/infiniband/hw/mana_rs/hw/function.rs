@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the two devices of one PCI function share, whichever of them binds or unbinds first.
+
+use super::events::{QpSink, QueueTable};
+use kernel::{
+    device::Device,
+    new_mutex,
+    prelude::*,
+    sync::{
+        aref::ARef,
+        atomic::{Atomic, Relaxed},
+        Arc, ArcBorrow, Mutex,
+    },
+};
+use kernel_ext::ratelimit::RateLimit;
+
+pub(crate) struct Count(Atomic<u64>);
+
+impl Count {
+    fn new() -> Self {
+        Self(Atomic::new(0))
+    }
+
+    pub(crate) fn increment(&self) {
+        self.0.add(1, Relaxed);
+    }
+
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+#[pin_data]
+pub(crate) struct Function {
+    /// Only the RoCE device gets events, even those for the Ethernet device's queues.
+    pub(crate) queues: Arc<QueueTable<QpSink>>,
+    pub(crate) events_delivered: Count,
+    pub(crate) events_unknown: Count,
+    pub(crate) commands_failed: Count,
+    #[pin]
+    pub(crate) failure_log: RateLimit,
+    pci: ARef<Device>,
+}
+
+/// The functions that have a bound device, each listed once for each such device.
+#[pin_data]
+pub(crate) struct Functions {
+    #[pin]
+    bound: Mutex<KVec<Arc<Function>>>,
+}
+
+impl Functions {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        Arc::pin_init(
+            pin_init!(Self { bound <- new_mutex!(KVec::new()) }),
+            GFP_KERNEL,
+        )
+    }
+
+    /// Finds or makes the function of `pci`.
+    pub(crate) fn join(self: ArcBorrow<'_, Self>, pci: &Device) -> Result<Membership> {
+        let mut bound = self.bound.lock();
+        let function = match bound.iter().find(|known| core::ptr::eq(&*known.pci, pci)) {
+            Some(known) => known.clone(),
+            None => {
+                let queues = QueueTable::new()?;
+                let function = pin_init!(Function {
+                    queues,
+                    events_delivered: Count::new(),
+                    events_unknown: Count::new(),
+                    commands_failed: Count::new(),
+                    failure_log <- RateLimit::new(),
+                    pci: pci.into(),
+                });
+                Arc::pin_init(function, GFP_KERNEL)?
+            }
+        };
+        bound.push(function.clone(), GFP_KERNEL)?;
+        Ok(Membership {
+            function,
+            functions: self.into(),
+        })
+    }
+}
+
+/// One device's entry in [`Functions`].
+pub(crate) struct Membership {
+    pub(crate) function: Arc<Function>,
+    functions: Arc<Functions>,
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        let mut bound = self.functions.bound.lock();
+        if let Some(index) = bound
+            .iter()
+            .position(|known| Arc::ptr_eq(known, &self.function))
+        {
+            let _ = bound.remove(index);
+        }
+    }
+}

@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The send and receive queues of an Ethernet port, and the steering of packets to them.
+
+use super::{
+    channel::Channel,
+    eq::{CompletionEq, CqSink, CqSlot},
+    object::{Destroy, Object},
+    region::{Lendable, Memory, Region},
+    vport::Vport,
+};
+use crate::wire::{
+    queue_id,
+    vport::{CreateWorkQueue, DestroyWorkQueue, Direction, HashKey, Steer},
+    Handle,
+};
+use kernel::{prelude::*, sync::Arc};
+use zerocopy::FromZeros;
+
+/// A CQ of the Ethernet device. The device has it only as a part of a [`PacketQueue`].
+#[derive(Clone)]
+pub(crate) struct PacketCq {
+    pub(crate) ring: Arc<Lendable>,
+    pub(crate) sink: Arc<CqSink>,
+    pub(crate) vector: u16,
+}
+
+/// The memory for a [`PacketQueue`]. Having it shows that no other queue uses either ring.
+pub(crate) struct PacketRings<'a> {
+    work: Memory,
+    completions: Memory,
+    cq: &'a PacketCq,
+}
+
+impl<'a> PacketRings<'a> {
+    pub(crate) fn new(work: Memory, cq: &'a PacketCq) -> Result<Self> {
+        Ok(Self {
+            work,
+            completions: cq.ring.as_arc_borrow().lend()?,
+            cq,
+        })
+    }
+}
+
+/// A work queue together with its CQ.
+pub(crate) struct PacketQueue {
+    // Field order is teardown order: the CQ's slot is free before its id is.
+    _slot: CqSlot,
+    _object: Object<DestroyWorkQueue, [Memory; 2], (Arc<CompletionEq>, Arc<Vport>)>,
+    pub(crate) handle: Handle,
+    pub(crate) id: u32,
+    pub(crate) cq_id: u32,
+}
+
+impl PacketQueue {
+    pub(crate) fn new(
+        vport: &Arc<Vport>,
+        direction: Direction,
+        rings: PacketRings<'_>,
+    ) -> Result<Self> {
+        let channel = vport.channel();
+        let eq = vport.eq(rings.cq.vector)?;
+        let completions = Region::new(channel, rings.completions)?;
+        let work = Region::new(channel, rings.work)?;
+        let direction = direction as u32;
+        let command = CreateWorkQueue {
+            vport: Handle(vport.lease.claim.handle()),
+            direction,
+            region: work.handle,
+            cq_region: completions.handle,
+            len: work.len.try_into()?,
+            cq_len: completions.len.try_into()?,
+            eq: eq.id(),
+            ..FromZeros::new_zeroed()
+        };
+        let parents = (eq.clone(), vport.clone());
+        let (object, reply) = Object::create(channel, [work, completions], parents, |_| {
+            let reply = channel.send(&command)?;
+            let queue = reply.handle.checked()?;
+            Ok((
+                DestroyWorkQueue {
+                    direction,
+                    reserved: 0,
+                    queue,
+                },
+                reply,
+            ))
+        })?;
+        let (id, cq_id) = (queue_id(reply.id)?, queue_id(reply.cq_id)?);
+        let slot = eq.attach(cq_id, &rings.cq.sink)?;
+        Ok(Self {
+            _slot: slot,
+            _object: object,
+            handle: reply.handle,
+            id,
+            cq_id,
+        })
+    }
+}
+
+struct StopSteering(Arc<Vport>);
+
+impl Destroy for StopSteering {
+    fn destroy(&self, channel: &Channel) -> Result {
+        channel.delegate(c"StopSteering", || self.0.lease.claim.stop_receiving())
+    }
+}
+
+/// A port's steering. It is the child of its queues, so it stops before they go.
+pub(crate) struct Steering {
+    _object: Object<StopSteering, (), KVec<PacketQueue>>,
+}
+
+impl Steering {
+    /// Spreads packets over `table`, which lists handles of `queues`.
+    pub(crate) fn new(
+        vport: &Arc<Vport>,
+        queues: KVec<PacketQueue>,
+        table: &[Handle],
+        key: &HashKey,
+    ) -> Result<Self> {
+        let channel = vport.channel();
+        let (object, ()) = Object::create(channel, (), queues, |()| {
+            channel.send(&Steer::new(Handle(vport.lease.claim.handle()), table, key)?)?;
+            Ok((StopSteering(vport.clone()), ()))
+        })?;
+        Ok(Self { _object: object })
+    }
+}

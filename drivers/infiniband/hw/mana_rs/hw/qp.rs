@@ -1,0 +1,215 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A QP of the RoCE adapter.
+
+use super::{
+    adapter::Adapter,
+    channel::Channel,
+    cq::Cq,
+    doorbell::Page,
+    events::{Listing, QpSink},
+    memory::Pd,
+    object::{Destroy, Object},
+    region::{Memory, Region},
+};
+use crate::wire::{
+    address::Route,
+    queue::{self as wire, QpName, Slot},
+    queue_id, Handle,
+};
+use kernel::{prelude::*, sync::Arc};
+use rdma::{
+    qp::QpType,
+    qp_attr::{QpCaps, QpChange},
+};
+use zerocopy::FromZeros;
+
+/// The memory of each [`Slot`] that a QP has.
+pub(crate) type Rings = [Option<Memory>; Slot::COUNT];
+
+#[derive(Clone, Copy)]
+pub(crate) enum Transport {
+    /// `send_slot` is the size of a fixed-size WQE in units, or zero.
+    Rc {
+        flags: u64,
+        send_slot: u8,
+    },
+    Uc,
+    Datagram(QpType),
+}
+
+/// What a QP belongs to.
+pub(crate) struct Parents {
+    pub(crate) send_cq: Arc<Cq>,
+    pub(crate) recv_cq: Arc<Cq>,
+    pub(crate) pd: Arc<Pd>,
+    pub(crate) page: Page,
+}
+
+enum DestroyQp {
+    Connected(QpName),
+    Datagram(QpName),
+}
+
+impl Destroy for DestroyQp {
+    fn destroy(&self, channel: &Channel) -> Result {
+        match *self {
+            Self::Connected(name) => channel.send(&wire::DestroyConnectedQp { name }),
+            Self::Datagram(name) => channel.send(&wire::DestroyUdQp { name }),
+        }
+    }
+}
+
+pub(crate) struct Qp {
+    // Field order is teardown order: the ids leave the event table before they are free.
+    _listings: [Option<Listing>; 2],
+    object: Object<DestroyQp, Rings, Parents>,
+    name: QpName,
+    ids: [u32; Slot::COUNT],
+}
+
+impl Qp {
+    /// Makes a QP whose fatal events go to `sink`.
+    pub(crate) fn new(
+        adapter: &Adapter,
+        transport: Transport,
+        parents: Parents,
+        rings: Rings,
+        caps: &QpCaps,
+        sink: &Arc<QpSink>,
+    ) -> Result<Self> {
+        let channel = adapter.channel();
+        let mut regions = [const { None }; Slot::COUNT];
+        let mut handles = [Handle::NONE; Slot::COUNT];
+        for (index, ring) in rings.into_iter().enumerate() {
+            if let Some(ring) = ring {
+                handles[index] = regions[index].insert(Region::new(channel, ring)?).handle;
+            }
+        }
+        let request = Request {
+            parents: wire::QpParents {
+                adapter: adapter.handle,
+                pd: parents.pd.handle,
+                send_cq: parents.send_cq.handle,
+                recv_cq: parents.recv_cq.handle,
+            },
+            regions: handles,
+            doorbell: parents.page.index(),
+            sizes: caps.into(),
+        };
+        let (object, (name, mut ids)) = Object::create(channel, regions, parents, |_| {
+            let (qp, ids) = request.send(channel, transport)?;
+            let name = QpName {
+                adapter: adapter.handle,
+                qp: qp.checked()?,
+            };
+            let destroy = match transport {
+                Transport::Datagram(_) => DestroyQp::Datagram(name),
+                _ => DestroyQp::Connected(name),
+            };
+            Ok((destroy, (name, ids)))
+        })?;
+
+        for (id, region) in ids.iter_mut().zip(handles) {
+            *id = if region == Handle::NONE {
+                0
+            } else {
+                queue_id(*id)?
+            };
+        }
+        let table = channel.function.queues.as_arc_borrow();
+        let list = |slot: Slot| {
+            let exists = handles[slot as usize] != Handle::NONE;
+            exists
+                .then(|| table.insert(ids[slot as usize], sink))
+                .transpose()
+        };
+        Ok(Self {
+            _listings: [list(Slot::Receive)?, list(Slot::Reads)?],
+            object,
+            name,
+            ids,
+        })
+    }
+
+    /// Returns the id of a queue, or zero if the QP has none in `slot`.
+    pub(crate) fn id(&self, slot: Slot) -> u32 {
+        self.ids[slot as usize]
+    }
+
+    pub(crate) fn modify(&self, change: &QpChange, route: Option<Route>) -> Result {
+        self.object
+            .channel()
+            .send(&wire::SetQpState::new(self.name, change, route))
+    }
+}
+
+/// What the three create commands have in common.
+struct Request {
+    parents: wire::QpParents,
+    regions: [Handle; Slot::COUNT],
+    doorbell: u32,
+    sizes: wire::QpSizes,
+}
+
+impl Request {
+    /// Returns the new QP, and the id for each [`Slot`].
+    fn send(
+        &self,
+        channel: &Channel,
+        transport: Transport,
+    ) -> Result<(Handle, [u32; Slot::COUNT])> {
+        let Self {
+            parents,
+            doorbell,
+            sizes,
+            ..
+        } = *self;
+        let region = |slot: Slot| self.regions[slot as usize];
+        let by_slot = |order: &[Slot], listed: &[u32]| {
+            let mut ids = [0; Slot::COUNT];
+            order
+                .iter()
+                .zip(listed)
+                .for_each(|(&slot, &id)| ids[slot as usize] = id);
+            ids
+        };
+        Ok(match transport {
+            Transport::Rc { flags, send_slot } => {
+                let regions = Slot::RC.map(region);
+                let reply = channel.send(&wire::CreateRcQp {
+                    parents,
+                    regions,
+                    flags,
+                    doorbell,
+                    sizes,
+                    send_slot,
+                    ..FromZeros::new_zeroed()
+                })?;
+                (reply.handle, by_slot(&Slot::RC, &reply.ids))
+            }
+            Transport::Uc => {
+                let regions = Slot::UC.map(region);
+                let reply = channel.send(&wire::CreateUcQp {
+                    parents,
+                    regions,
+                    doorbell,
+                    sizes,
+                    ..FromZeros::new_zeroed()
+                })?;
+                (reply.handle, by_slot(&Slot::UC, &reply.ids))
+            }
+            Transport::Datagram(kind) => {
+                let (regions, kind) = (Slot::UD.map(region), kind.into());
+                let reply = channel.send(&wire::CreateUdQp {
+                    parents,
+                    regions,
+                    kind,
+                    doorbell,
+                    sizes,
+                })?;
+                (reply.handle, by_slot(&Slot::UD, &reply.ids))
+            }
+        })
+    }
+}

@@ -1,0 +1,227 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Queue pairs: what all kinds share, which is their state.
+
+mod kernel_qp;
+mod raw;
+mod rss;
+mod user;
+
+use super::User;
+use crate::{
+    datapath::queues::Queues,
+    device::Mana,
+    hw::{
+        self,
+        events::{Health, QpSink},
+        qp::Parents,
+    },
+    wire::{address::Route, queue::Slot},
+};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
+use kernel_qp::KernelQp;
+use raw::RawQp;
+use rdma::{
+    details::Details,
+    qp::{QpInfo, QpType},
+    qp_attr::{QpAttributes, QpCaps, QpChange, QpState},
+    wr::{RecvChain, SendChain},
+};
+use rss::RssQp;
+
+type QpInit<'a> = rdma::qp::QpInit<'a, Mana>;
+
+enum Body {
+    User(hw::qp::Qp),
+    Kernel(KernelQp),
+    Raw(RawQp),
+    Rss(RssQp),
+}
+
+#[pin_data]
+pub(crate) struct Qp {
+    body: Body,
+    /// What the device was last told. It knows nothing of a failure, which is in the sink.
+    #[pin]
+    attributes: Mutex<QpAttributes>,
+    sink: Arc<QpSink>,
+    caps: QpCaps,
+    kind: QpType,
+    signal_all: bool,
+}
+
+/// Returns the objects that a RoCE QP belongs to.
+fn parents(device: &Mana, init: &QpInit<'_>, user: Option<&User<'_>>) -> Result<Parents> {
+    Ok(Parents {
+        page: device.roce()?.page(user),
+        pd: init.pd.0.clone(),
+        send_cq: init.send_cq.ok_or(EINVAL)?.roce()?.clone(),
+        recv_cq: init.recv_cq.ok_or(EINVAL)?.roce()?.clone(),
+    })
+}
+
+impl Qp {
+    fn number(&self) -> u32 {
+        match &self.body {
+            Body::User(qp) | Body::Kernel(KernelQp { qp, .. }) => qp.id(Slot::Receive),
+            Body::Raw(qp) => qp.number(),
+            Body::Rss(qp) => qp.number(),
+        }
+    }
+
+    fn queues(&self) -> Result<&Queues> {
+        match &self.body {
+            Body::Kernel(qp) => Ok(&qp.queues),
+            _ => Err(EINVAL),
+        }
+    }
+
+    fn with_failure(&self, told: &QpAttributes) -> QpAttributes {
+        let state = if self.sink.has_failed() {
+            QpState::Error
+        } else {
+            told.state
+        };
+        QpAttributes { state, ..*told }
+    }
+
+    fn route(
+        &self,
+        device: &Mana,
+        change: &QpChange,
+        after: &QpAttributes,
+    ) -> Result<Option<Route>> {
+        let Some(path) = &change.values().path else {
+            return Ok(None);
+        };
+        let source = device.roce()?.port(after.port)?.address();
+        Ok(Some(Route::new(
+            path,
+            source,
+            path.connection_port(self.number(), after.dest_qp_num),
+        )))
+    }
+}
+
+impl rdma::qp::Qp<Mana> for Qp {
+    type Shared = Health;
+
+    fn create(
+        device: &Mana,
+        init: &QpInit<'_>,
+        sink: Arc<QpSink>,
+        user: Option<&User<'_>>,
+    ) -> Result<impl PinInit<Self>> {
+        if (init.kind == QpType::RawPacket) != device.ethernet().is_ok() {
+            return Err(EOPNOTSUPP);
+        }
+        let caps = match user {
+            Some(_) => device.caps.grant_user_qp(&init.caps)?,
+            None => device.caps.grant_kernel_qp(&init.caps)?,
+        };
+        let body = match (init.kind, &init.table, user) {
+            (QpType::RawPacket, Some(table), Some(user)) => {
+                Body::Rss(RssQp::new(device, init, table, user, &sink)?)
+            }
+            (QpType::RawPacket, None, Some(user)) => Body::Raw(RawQp::new(device, init, user)?),
+            (_, Some(_), _) => return Err(EINVAL),
+            (QpType::Rc, _, Some(user)) => Body::User(user::create_rc(device, init, user, &sink)?),
+            (QpType::Uc, _, Some(user)) => Body::User(user::create_uc(device, init, user, &sink)?),
+            (QpType::Rc | QpType::Ud | QpType::Gsi, _, None) => {
+                Body::Kernel(KernelQp::new(device, init, caps, &sink)?)
+            }
+            _ => return Err(EOPNOTSUPP),
+        };
+        let (state, port) = match &body {
+            // A packet QP has no state machine, and works at once.
+            Body::Raw(RawQp { port, .. }) | Body::Rss(RssQp { port, .. }) => {
+                (QpState::ReadyToSend, *port)
+            }
+            _ => (QpState::Reset, init.port),
+        };
+        let (kind, signal_all) = (init.kind, init.signal_all);
+        Ok(pin_init!(Self {
+            body,
+            attributes <- new_mutex!(QpAttributes { state, port, ..Default::default() }),
+            sink,
+            caps,
+            kind,
+            signal_all,
+        }))
+    }
+
+    fn query(&self) -> QpInfo {
+        QpInfo {
+            number: self.number(),
+            caps: self.caps,
+            signal_all: self.signal_all,
+            attributes: self.with_failure(&self.attributes.lock()),
+        }
+    }
+
+    fn modify(&self, device: &Mana, change: &QpChange) -> Result {
+        let mut attributes = self.attributes.lock();
+        let roce = device.roce()?;
+        let after = change.apply(self.kind, &self.with_failure(&attributes))?;
+        device.caps.check_attributes(&after)?;
+        if after.port != attributes.port {
+            roce.port(after.port)?;
+        }
+        let route = self.route(device, change, &after)?;
+        match &self.body {
+            Body::User(qp) => qp.modify(change, route),
+            Body::Kernel(qp) => qp.modify(change, route, &after),
+            Body::Raw(_) | Body::Rss(_) => Err(EOPNOTSUPP),
+        }?;
+        if after.state == QpState::Reset {
+            self.sink.recover();
+        }
+        *attributes = after;
+        Ok(())
+    }
+
+    fn post_send(&self, chain: &mut SendChain<'_, Mana>) -> Result {
+        self.queues()?.post_send(chain)
+    }
+
+    fn post_recv(&self, chain: &mut RecvChain<'_>) -> Result {
+        self.queues()?.post_recv(chain)
+    }
+
+    fn run_deferred(&self, device: &Mana) {
+        let mut attributes = self.attributes.lock();
+        // A reset since the failure has cancelled what was to follow it.
+        if let (Body::Kernel(qp), true) = (&self.body, self.sink.has_failed()) {
+            qp.stop(&mut attributes);
+            qp.report_failures(device, &self.sink);
+        }
+    }
+
+    fn describe(&self, details: &mut Details) -> Result {
+        match &self.body {
+            Body::User(qp) | Body::Kernel(KernelQp { qp, .. }) => {
+                let names = [
+                    c"sq_id",
+                    c"responder_sq_id",
+                    c"memory_sq_id",
+                    c"read_rq_id",
+                    c"rq_id",
+                ];
+                let mut queues = names.into_iter().zip(Slot::RC.map(|slot| qp.id(slot)));
+                queues.try_for_each(|(name, id)| {
+                    if id == 0 {
+                        Ok(())
+                    } else {
+                        details.add(name, id)
+                    }
+                })
+            }
+            Body::Raw(qp) => qp.describe(details),
+            Body::Rss(qp) => qp.describe(details),
+        }
+    }
+}

@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The UD, GSI and RC QPs of the kernel, whose rings and completions the driver handles.
+
+use super::{parents, QpInit};
+use crate::{
+    datapath::{
+        layout::{Layout, Service},
+        queues::Attached,
+    },
+    device::Mana,
+    hw::{events::QpSink, qp::Qp},
+    wire::{address::Route, queue::Slot},
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{AtomicFlag, Relaxed},
+        Arc,
+    },
+};
+use rdma::{
+    qp::QpType,
+    qp_attr::{QpAttributes, QpCaps, QpChange, QpState},
+};
+
+pub(super) struct KernelQp {
+    // Field order is teardown order.
+    pub(super) queues: Attached,
+    pub(super) qp: Qp,
+    /// An RC QP that has been past INIT is reset before it is destroyed.
+    needs_reset: Option<AtomicFlag>,
+}
+
+impl KernelQp {
+    pub(super) fn new(
+        device: &Mana,
+        init: &QpInit<'_>,
+        caps: QpCaps,
+        sink: &Arc<QpSink>,
+    ) -> Result<Self> {
+        let roce = device.roce()?;
+        let service = match init.kind {
+            QpType::Rc if device.caps.has_kernel_rc() => Service::Connected,
+            QpType::Rc => return Err(EOPNOTSUPP),
+            kind => Service::Datagram(kind, roce.port(init.port.max(1))?.clone()),
+        };
+        let pollers = [
+            init.send_cq.ok_or(EINVAL)?.poller()?,
+            init.recv_cq.ok_or(EINVAL)?.poller()?,
+        ];
+        let layout = Layout::new(&device.channel.device, &device.caps, service, caps)?;
+        let parents = parents(device, init, None)?;
+        let qp = Qp::new(
+            &roce.adapter,
+            layout.transport,
+            parents,
+            layout.rings(),
+            &caps,
+            sink,
+        )?;
+        let queues = Attached::new(
+            &qp,
+            layout,
+            pollers,
+            init.signal_all,
+            sink,
+            &roce.kernel_page,
+        )?;
+        let needs_reset = (init.kind == QpType::Rc).then(|| AtomicFlag::new(false));
+        Ok(Self {
+            queues,
+            qp,
+            needs_reset,
+        })
+    }
+
+    pub(super) fn modify(
+        &self,
+        change: &QpChange,
+        route: Option<Route>,
+        after: &QpAttributes,
+    ) -> Result {
+        match self.qp.modify(change, route) {
+            // A consumer must be able to drain its QP when the device is dead.
+            Err(ETIMEDOUT) if after.state == QpState::Error => {}
+            result => result?,
+        }
+        if let Some(needs_reset) = &self.needs_reset {
+            needs_reset.store(
+                !matches!(after.state, QpState::Reset | QpState::Init),
+                Relaxed,
+            );
+        }
+        self.queues.follow(after, change.sq_psn());
+        Ok(())
+    }
+
+    /// Stops a QP that has failed, and flushes it whether or not the device agrees.
+    pub(super) fn stop(&self, told: &mut QpAttributes) {
+        let running = !matches!(told.state, QpState::Reset | QpState::Error);
+        told.state = QpState::Error;
+        if !running
+            || self
+                .modify(&QpChange::to_state(QpState::Error), None, told)
+                .is_err()
+        {
+            self.queues.follow(told, None);
+        }
+    }
+
+    /// Logs the errors that polls have found, and raises their events.
+    pub(super) fn report_failures(&self, device: &Mana, sink: &QpSink) {
+        for failure in self.queues.take_failures() {
+            let (number, code) = (self.qp.id(Slot::Receive), failure.code);
+            if device
+                .channel
+                .function
+                .failure_log
+                .allows(c"mana_rs: failed QPs")
+            {
+                dev_warn!(
+                    device.channel.device,
+                    "QP {number} failed: {} ({:#x})\n",
+                    code.meaning().name,
+                    code.0
+                );
+            }
+            failure.event.and_then(|event| sink.raise(event));
+        }
+    }
+}
+
+impl Drop for KernelQp {
+    fn drop(&mut self) {
+        if self
+            .needs_reset
+            .as_ref()
+            .is_some_and(|needed| needed.load(Relaxed))
+        {
+            // The destroy follows whatever comes of this.
+            let _ = self.qp.modify(&QpChange::to_state(QpState::Reset), None);
+        }
+    }
+}

@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Receive work queues. The device hears of one only when an RSS QP takes it.
+
+use super::{pin_ring, User};
+use crate::{
+    device::Mana,
+    hw::{
+        packet_queue::{PacketCq, PacketRings},
+        region::Lendable,
+    },
+    wire::queue::Slot,
+};
+use kernel::{prelude::*, sync::Arc};
+use mana_abi as abi;
+use rdma::{qp_attr::QpCaps, wq::WqInit};
+
+pub(crate) struct Wq {
+    ring: Arc<Lendable>,
+    cq: PacketCq,
+}
+
+impl Wq {
+    /// Fails with `EBUSY` while the queue, or its CQ, serves another.
+    pub(super) fn lend(&self) -> Result<PacketRings<'_>> {
+        PacketRings::new(self.ring.as_arc_borrow().lend()?, &self.cq)
+    }
+}
+
+impl rdma::wq::Wq<Mana> for Wq {
+    fn create(device: &Mana, init: &WqInit<'_, Mana>, user: &User<'_>) -> Result<Self> {
+        device.ethernet()?;
+        let request: abi::mana_ib_create_wq = user.whole_request()?;
+        let caps = QpCaps {
+            max_recv_wr: init.max_wr,
+            max_recv_sge: init.max_sge,
+            ..Default::default()
+        };
+        device.caps.grant_user_qp(&caps)?;
+        device.caps.check_ring(Slot::Receive, request.wq_buf_size)?;
+        let pages = pin_ring(device, user, request.wq_buf_addr, request.wq_buf_size)?;
+        user.respond(&())?;
+        Ok(Self {
+            ring: Lendable::new(pages)?,
+            cq: init.cq.packet()?.clone(),
+        })
+    }
+}
