@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The same verbs go through both drivers, and the commands that the device gets are compared.
+
+mod compare;
+mod intended;
+mod scenario;
+
+use crate::fixtures::ADAPTER;
+use intended::{INTENDED, MANA_KO_ONLY};
+use selftests::harness::{Kernels, NOTE, Outcome, Test};
+use selftests::{machine::Driver, test};
+use std::collections::BTreeSet;
+
+pub const TESTS: &[Test] = &[test!(both_drivers_send_the_same_commands).on(Kernels::Stock)];
+
+fn both_drivers_send_the_same_commands() -> Outcome {
+    let theirs = compare::describe(scenario::run(Driver::C)?);
+    let ours = compare::describe(scenario::run(Driver::Rust)?);
+
+    let found = compare::differences(&theirs, &ours);
+    let listed = INTENDED
+        .iter()
+        .flat_map(|entry| entry.differences.iter().map(|it| it.to_string()));
+    let listed: BTreeSet<_> = listed.collect();
+    let unexplained: Vec<_> = found.difference(&listed).collect();
+    let stale: Vec<_> = listed.difference(&found).collect();
+    assert!(
+        unexplained.is_empty() && stale.is_empty(),
+        "unexplained: {unexplained:#?}\nstale: {stale:#?}"
+    );
+    for entry in INTENDED {
+        println!("{}\n  {}", entry.reason, entry.differences.join("\n  "));
+    }
+
+    // To send a command that the model lacks is a violation, so the driver sends no others.
+    let commands = ours.iter().flat_map(|step| &step.commands);
+    let compared: BTreeSet<_> = commands.clone().map(|command| &*command.name).collect();
+    let known: Vec<_> = ADAPTER.stats().commands.into_keys().collect();
+    let missed: BTreeSet<_> = known
+        .iter()
+        .map(String::as_str)
+        .filter(|it| !compared.contains(it))
+        .collect();
+    assert_eq!(
+        missed,
+        MANA_KO_ONLY.into(),
+        "the scenario must cover every command of the driver"
+    );
+    println!(
+        "{NOTE}{} commands of {} kinds compared in {} steps; {} differences, for {} reasons",
+        commands.count(),
+        compared.len(),
+        ours.len(),
+        found.len(),
+        INTENDED.len(),
+    );
+    Ok(())
+}

@@ -1,0 +1,167 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A verb that fails half way gives an errno, and leaves nothing behind.
+
+use crate::fixtures::{ADAPTER, FREE_PORT, Session, dmabuf, free_port, loopback_path};
+use manasim::Id;
+use selftests::harness::{Outcome, Test};
+use selftests::machine::{self, Driver};
+use selftests::uverbs::{Context, CqRequest, Damage, RawQpRequest, UcQpRequest};
+use selftests::{Errno, PAGE, Pages, sys::*, test, verbs};
+use std::os::fd::AsFd;
+
+pub const TESTS: &[Test] = &[
+    test!(each_command_of_each_roce_create_may_fail),
+    test!(each_command_of_a_raw_or_rss_qp_may_fail),
+    test!(a_refused_transition_keeps_the_old_state),
+    test!(an_unwritable_reply_leaves_nothing),
+    test!(an_unwritable_reply_leaves_the_port_free_and_steering_off),
+    test!(ids_out_of_range_from_the_device_are_errors),
+];
+
+/// How much memory this process has pinned.
+fn pinned() -> String {
+    let status = machine::read("/proc/self/status");
+    status
+        .lines()
+        .find(|line| line.starts_with("VmPin"))
+        .expect("VmPin")
+        .into()
+}
+
+/// Checks that `verb` fails with `errno`, and leaves no object and no pinned page.
+#[track_caller]
+fn leaves_nothing<T>(what: &str, errno: Errno, verb: impl FnOnce() -> nix::Result<T>) {
+    let before = (Some(errno), ADAPTER.objects(), pinned());
+    assert_eq!(
+        (verb().err(), ADAPTER.objects(), pinned()),
+        before,
+        "{what}"
+    );
+}
+
+fn each_command_of_each_roce_create_may_fail() -> Outcome {
+    let (device, session) = (ADAPTER.rdma_device(), Session::rdma()?);
+    let Session { context, pd, cq } = &session;
+    let library_pd = verbs::Context::open(&device)?.alloc_pd()?;
+    let (three_messages, (dmabuf, _)) = (Pages::scattered(1100 * PAGE), dmabuf(PAGE)?);
+    let before = pinned();
+
+    ADAPTER.fail_each_command("context", || Context::open(&device));
+    ADAPTER.fail_each_command("PD", || context.alloc_pd());
+    ADAPTER.fail_each_command("CQ", || context.create_cq());
+    ADAPTER.fail_each_command("RC QP", || session.rc_qp(0));
+    ADAPTER.fail_each_command("UC QP", || context.create_uc_qp(UcQpRequest::uc(pd, cq)));
+    ADAPTER.fail_each_command("MR", || context.reg_mr(pd, &three_messages, 0));
+    ADAPTER.fail_each_command("dma-buf", || {
+        library_pd.reg_dmabuf_mr(dmabuf.as_fd(), 0..PAGE, 0, 0)
+    });
+    ADAPTER.fail_each_command("MW", || context.alloc_mw(pd, IBV_MW_TYPE_2 as u8));
+    let dm = ADAPTER.fail_each_command("DM", || context.alloc_dm(PAGE as u64, 0));
+    ADAPTER.fail_each_command("DM MR", || context.reg_dm_mr(pd, &dm, 0..64, 0));
+    assert_eq!(pinned(), before);
+
+    // The first CQ on a vector also makes its EQ.
+    Driver::current().load();
+    let context = Context::open(&ADAPTER.rdma_device())?;
+    ADAPTER.fail_each_command("CQ and EQ", || {
+        let mut request = CqRequest::new(64);
+        request.core.comp_vector = 1;
+        context.create_cq_with(request)
+    });
+    Ok(())
+}
+
+fn each_command_of_a_raw_or_rss_qp_may_fail() -> Outcome {
+    let Session { context, pd, cq } = &Session::ethernet()?;
+    ADAPTER.fail_each_command("raw QP", || {
+        context.create_raw_qp(RawQpRequest::raw(pd, cq, FREE_PORT))
+    });
+
+    let port = free_port()?;
+    let queues = port.receive_queues(4)?;
+    let _qp = ADAPTER.fail_each_command("RSS QP", || {
+        assert_eq!(ADAPTER.sim.ids().unwrap().steering, [1]);
+        port.steer(&queues)
+    });
+    assert_eq!(ADAPTER.sim.ids()?.steering, [1, FREE_PORT]);
+    Ok(())
+}
+
+fn a_refused_transition_keeps_the_old_state() -> Outcome {
+    let session = Session::rdma()?;
+    let qp = session.rc_qp(0)?;
+    let path = loopback_path(qp.number())?;
+    for (old, new) in [
+        (IBV_QPS_RESET, IBV_QPS_INIT),
+        (IBV_QPS_INIT, IBV_QPS_RTR),
+        (IBV_QPS_RTR, IBV_QPS_RTS),
+    ] {
+        ADAPTER.fail_each_command("modify_qp", || {
+            assert_eq!(qp.query()?.qp_state, old as u8);
+            qp.enter(IBV_QPT_RC, new, &path)
+        });
+    }
+    Ok(())
+}
+
+/// Checks that `verb` copes with a reply that cannot be written.
+#[track_caller]
+fn unwritable<T>(what: &str, context: &Context, verb: impl FnOnce() -> nix::Result<T>) {
+    context.damage_next(Damage::UnwritableReply);
+    leaves_nothing(what, Errno::EFAULT, verb);
+}
+
+fn an_unwritable_reply_leaves_nothing() -> Outcome {
+    let file = Context::open_file(&ADAPTER.rdma_device())?;
+    unwritable("context", &file, || file.get_context());
+    let session = Session::rdma()?;
+    let Session { context, pd, cq } = &session;
+    unwritable("PD", context, || context.alloc_pd());
+    unwritable("CQ", context, || context.create_cq());
+    unwritable("RC QP", context, || session.rc_qp(0));
+    unwritable("UC QP", context, || {
+        context.create_uc_qp(UcQpRequest::uc(pd, cq))
+    });
+    // The failed calls left no id behind in the driver's tables.
+    session.rc_qp(0)?;
+    context.create_cq()?;
+    Ok(())
+}
+
+fn an_unwritable_reply_leaves_the_port_free_and_steering_off() -> Outcome {
+    let Session { context, pd, cq } = &Session::ethernet()?;
+    unwritable("raw QP", context, || {
+        context.create_raw_qp(RawQpRequest::raw(pd, cq, FREE_PORT))
+    });
+    let port = free_port()?;
+    let queues = port.receive_queues(2)?;
+    unwritable("RSS QP", &port.context, || port.steer(&queues));
+    assert_eq!(ADAPTER.sim.ids()?.steering, [1]);
+    port.steer(&queues)?;
+    Ok(())
+}
+
+fn ids_out_of_range_from_the_device_are_errors() -> Outcome {
+    let (device, session, port) = (ADAPTER.rdma_device(), Session::rdma()?, free_port()?);
+    let (queues, spare_cq) = (port.receive_queues(1)?, port.context.create_cq()?);
+    let forged = |what: &str, id, verb: &dyn Fn() -> nix::Result<()>| {
+        for value in [0xff_ffff, 1 << 31, u32::MAX - 1] {
+            let before = ADAPTER.objects();
+            ADAPTER.sim.forge(id, value).expect("the model answers");
+            assert!(verb().is_err(), "{what} took the id {value:#x}");
+            assert_eq!(ADAPTER.objects(), before, "{what}, after the id {value:#x}");
+        }
+    };
+    forged("context", Id::Doorbell, &|| {
+        Context::open(&device).map(drop)
+    });
+    forged("CQ", Id::Cq, &|| session.context.create_cq().map(drop));
+    forged("RSS QP", Id::Cq, &|| port.steer(&queues).map(drop));
+    forged("raw QP", Id::Cq, &|| {
+        port.context
+            .create_raw_qp(RawQpRequest::raw(&port.pd, &spare_cq, FREE_PORT))
+            .map(drop)
+    });
+    Ok(())
+}

@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What several groups of tests start from.
+
+use manasim::Traced;
+use nix::Result;
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use selftests::machine::{ADDRESS, Adapter};
+use selftests::sys::udmabuf_create;
+use selftests::uverbs::{Context, Cq, Pd, Port, RcQp, RcQpRequest, ReceiveQueues, RssQp};
+use selftests::verbs::{self, Path};
+use selftests::{Pages, process::run, wait_for};
+use std::fs::File;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+
+/// The adapter under test.
+pub const ADAPTER: Adapter = Adapter::first();
+/// A port whose netdev is down, on either adapter.
+pub const FREE_PORT: u32 = 2;
+
+/// A uverbs context with a PD and a CQ.
+pub struct Session {
+    pub cq: Cq,
+    pub pd: Pd,
+    pub context: Context,
+}
+
+impl Session {
+    pub fn on(device: &str) -> Result<Self> {
+        let context = Context::open(device)?;
+        Ok(Self {
+            pd: context.alloc_pd()?,
+            cq: context.create_cq()?,
+            context,
+        })
+    }
+
+    pub fn rdma() -> Result<Self> {
+        Self::on(&ADAPTER.rdma_device())
+    }
+
+    pub fn ethernet() -> Result<Self> {
+        Self::on(&ADAPTER.ethernet_device())
+    }
+
+    /// An RC QP whose events carry `tag`.
+    pub fn rc_qp(&self, tag: u64) -> Result<RcQp> {
+        let mut request = RcQpRequest::rc(&self.pd, &self.cq);
+        request.core.user_handle = tag;
+        self.context.create_rc_qp(request)
+    }
+}
+
+/// The free port of the adapter under test, taken over.
+pub fn free_port() -> Result<Port> {
+    Port::open(&ADAPTER.ethernet_device(), FREE_PORT)
+}
+
+/// An RSS QP whose events carry `tag`.
+pub fn rss_qp(port: &Port, queues: &ReceiveQueues, tag: u64) -> Result<RssQp> {
+    let mut request = port.rss_request(queues);
+    request.core.user_handle = tag;
+    port.context.create_rss_qp(request)
+}
+
+/// The path to QP `peer` on the adapter under test.
+pub fn loopback_path(peer: u32) -> Result<Path> {
+    let context = verbs::Context::open(&ADAPTER.rdma_device())?;
+    let gid = wait_for("the address's GID", || context.gid(1, ADDRESS));
+    Ok(Path::new(&gid, &gid, peer))
+}
+
+/// A dma-buf of `size` bytes, and a mapping of its pages.
+pub fn dmabuf(size: usize) -> Result<(OwnedFd, Pages)> {
+    nix::ioctl_write_ptr!(create, b'u', 0x42, udmabuf_create);
+    let memory = memfd_create("dmabuf", MFdFlags::MFD_ALLOW_SEALING)?;
+    nix::unistd::ftruncate(&memory, size as i64)?;
+    fcntl(&memory, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK))?;
+    let device = File::open("/dev/udmabuf").expect("the kernel has udmabuf");
+    let memfd = memory.as_raw_fd() as u32;
+    let request = udmabuf_create {
+        memfd,
+        size: size as u64,
+        ..Default::default()
+    };
+    // SAFETY: The request has the type that the ioctl takes, and the result is a new descriptor.
+    let dmabuf = unsafe { OwnedFd::from_raw_fd(create(device.as_raw_fd(), &request)?) };
+    Ok((dmabuf, Pages::of_file(&memory, 0, size)?))
+}
+
+/// Runs `ip`.
+#[track_caller]
+pub fn ip(arguments: &str) -> String {
+    run(&format!("ip {arguments}"))
+}
+
+/// The names of traced commands.
+pub fn names(commands: &[Traced]) -> Vec<&str> {
+    commands.iter().map(|traced| &*traced.command).collect()
+}
+
+/// A field of each traced `command`.
+#[track_caller]
+pub fn values(commands: &[Traced], command: &str, field: &str) -> Vec<u64> {
+    let mut values = Vec::new();
+    for traced in commands.iter().filter(|traced| traced.command == command) {
+        let Some(found) = traced.field(field) else {
+            panic!("no {field} in {traced:?}")
+        };
+        values.extend(found);
+    }
+    values
+}

@@ -1,0 +1,39 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The tests that run in the guest. Documentation/testing.rst says what each group covers.
+
+mod attributes;
+mod differential;
+mod dpdk;
+mod ethernet;
+mod events;
+mod failures;
+mod fixtures;
+mod gids;
+mod input;
+mod lifecycle;
+mod memory;
+mod programs;
+mod pyverbs;
+mod qp;
+mod traffic;
+
+fn main() -> std::process::ExitCode {
+    let groups = [
+        lifecycle::TESTS,
+        attributes::TESTS,
+        events::TESTS,
+        input::TESTS,
+        failures::TESTS,
+        qp::TESTS,
+        memory::TESTS,
+        traffic::TESTS,
+        gids::TESTS,
+        ethernet::TESTS,
+        differential::TESTS,
+        programs::TESTS,
+        pyverbs::TESTS,
+        dpdk::TESTS,
+    ];
+    selftests::harness::main(&groups.concat())
+}

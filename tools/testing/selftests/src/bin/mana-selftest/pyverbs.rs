@@ -1,0 +1,1 @@
+pub const TESTS: &[selftests::harness::Test] = &[];

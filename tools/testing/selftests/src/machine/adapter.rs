@@ -1,0 +1,235 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An adapter, as sysfs and the model show it.
+
+use super::{Driver, list, read, write};
+use crate::wait_until;
+use manasim::{Counts, Event, Sim, Stats, Traced};
+use nix::{Result, errno::Errno};
+use std::{fmt::Debug, fs, path::PathBuf};
+
+/// One of the two auxiliary devices that mana.ko adds for an adapter.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Function {
+    /// `mana.rdma`, which becomes `mana_N`.
+    Rdma,
+    /// `mana.eth`, which becomes `manae_N`.
+    Ethernet,
+}
+
+impl Function {
+    pub const BOTH: [Self; 2] = [Self::Rdma, Self::Ethernet];
+
+    /// How its names start on the auxiliary bus, and in the RDMA core.
+    fn prefixes(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Rdma => ("mana.rdma.", "mana_"),
+            Self::Ethernet => ("mana.eth.", "manae_"),
+        }
+    }
+}
+
+/// A PCI function.
+#[derive(Clone, Copy, Debug)]
+pub struct Adapter {
+    /// Its model.
+    pub sim: Sim,
+}
+
+impl Adapter {
+    /// The adapter that every guest has.
+    pub const fn first() -> Self {
+        Self { sim: Sim::new(0) }
+    }
+
+    /// The adapter at the other end of the link.
+    pub const fn second() -> Self {
+        Self { sim: Sim::new(1) }
+    }
+
+    /// The adapters that this guest has.
+    pub fn all() -> Vec<Self> {
+        [Self::first(), Self::second()]
+            .into_iter()
+            .filter(|it| it.sysfs().exists())
+            .collect()
+    }
+
+    /// Its directory in sysfs.
+    pub fn sysfs(&self) -> PathBuf {
+        PathBuf::from("/sys/bus/pci/devices").join(self.sim.pci_address())
+    }
+
+    /// The name of the RDMA device for `function`, while there is one.
+    pub fn device(&self, function: Function) -> Option<String> {
+        let devices = list(self.sysfs().join("infiniband"));
+        devices
+            .into_iter()
+            .find(|name| name.starts_with(function.prefixes().1))
+    }
+
+    /// The name of its `mana_N`.
+    #[track_caller]
+    pub fn rdma_device(&self) -> String {
+        self.device(Function::Rdma).expect("mana.rdma is bound")
+    }
+
+    /// The name of its `manae_N`.
+    #[track_caller]
+    pub fn ethernet_device(&self) -> String {
+        self.device(Function::Ethernet).expect("mana.eth is bound")
+    }
+
+    /// The ports, counted from 1, with the names of their netdevs.
+    pub fn netdevs(&self) -> Vec<(u32, String)> {
+        let port = |name: &str| read(format!("/sys/class/net/{name}/dev_port")).parse::<u32>();
+        let names = list(self.sysfs().join("net")).into_iter();
+        names
+            .map(|name| (port(&name).expect("a number") + 1, name))
+            .collect()
+    }
+
+    /// The name of the netdev of `port`.
+    #[track_caller]
+    pub fn netdev(&self, port: u32) -> String {
+        self.netdevs()
+            .into_iter()
+            .find(|(number, _)| *number == port)
+            .expect("the port exists")
+            .1
+    }
+
+    /// The MAC address of `port`.
+    pub fn mac(&self, port: u32) -> String {
+        read(format!("/sys/class/net/{}/address", self.netdev(port)))
+    }
+
+    /// Binds the loaded driver to `function`, and returns the result of its probe.
+    pub fn bind(&self, function: Function) -> Result<()> {
+        self.tell_driver("bind", function)
+    }
+
+    /// Unbinds the loaded driver from `function`.
+    #[track_caller]
+    pub fn unbind(&self, function: Function) {
+        self.tell_driver("unbind", function)
+            .expect("the device is bound");
+    }
+
+    fn tell_driver(&self, file: &str, function: Function) -> Result<()> {
+        let find = |directory: &PathBuf, prefix| {
+            list(directory)
+                .into_iter()
+                .find(|name| name.starts_with(prefix))
+                .ok_or(Errno::ENODEV)
+        };
+        let drivers = PathBuf::from("/sys/bus/auxiliary/drivers");
+        let driver = drivers.join(find(&drivers, Driver::current().module())?);
+        fs::write(
+            driver.join(file),
+            find(&self.sysfs(), function.prefixes().0)?,
+        )
+        .map_err(|error| Errno::try_from(error).expect("sysfs gives an errno"))
+    }
+
+    /// Has the device suspend its RDMA service, and waits until `mana.rdma` is gone.
+    pub fn suspend(&self) {
+        self.raise(&[Event::SUSPEND]);
+        let prefix = Function::Rdma.prefixes().0;
+        wait_until("mana.rdma to go", || {
+            !list(self.sysfs()).iter().any(|it| it.starts_with(prefix))
+        });
+    }
+
+    /// Has the device resume its RDMA service, and waits until `mana_N` can be opened.
+    pub fn resume(&self) {
+        self.raise(&[Event::RESUME]);
+        wait_until("the RDMA device to return", || {
+            self.device(Function::Rdma)
+                .is_some_and(|name| crate::uverbs::Context::open_file(&name).is_ok())
+        });
+    }
+
+    /// Has the device raise `events`, and waits until the guest has taken them.
+    pub fn raise(&self, events: &[Event]) {
+        self.sim.events(events, 1).expect("the model answers");
+        wait_until("the guest to take the events", || {
+            self.stats().pending_events == 0
+        });
+    }
+
+    /// A counter of `mana_N`, such as `hw_counters/events_unknown`, read afresh.
+    #[track_caller]
+    pub fn counter(&self, path: &str) -> u64 {
+        let path = self
+            .sysfs()
+            .join("infiniband")
+            .join(self.rdma_device())
+            .join(path);
+        write(path.with_file_name("lifespan"), "0");
+        // Even so, the core keeps a value for one jiffy.
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        read(path).parse().expect("a number")
+    }
+
+    /// What the model has seen.
+    pub fn stats(&self) -> Stats {
+        self.sim.stats().expect("the model answers")
+    }
+
+    /// The device's live objects, by kind.
+    pub fn ledger(&self) -> Counts {
+        self.stats()
+            .live
+            .into_iter()
+            .filter(|(_, count)| *count > 0)
+            .collect()
+    }
+
+    /// The ledger without the EQs, which the driver makes on first use and then keeps.
+    pub fn objects(&self) -> Counts {
+        self.ledger()
+            .into_iter()
+            .filter(|(kind, _)| kind != "eq")
+            .collect()
+    }
+
+    /// Returns the result of `action`, and the commands that the device got meanwhile.
+    pub fn trace<T>(&self, action: impl FnOnce() -> T) -> (T, Vec<Traced>) {
+        self.sim.start_trace().expect("the model answers");
+        let result = action();
+        (result, self.sim.stop_trace().expect("the model answers"))
+    }
+
+    /// Checks that `verb` fails with `errno` before it sends a command.
+    #[track_caller]
+    pub fn refuses<T>(&self, what: impl Debug, errno: Errno, verb: impl FnOnce() -> Result<T>) {
+        let (result, commands) = self.trace(verb);
+        let commands: Vec<_> = commands.into_iter().map(|traced| traced.command).collect();
+        assert_eq!((result.err(), commands), (Some(errno), vec![]), "{what:?}");
+    }
+
+    /// Fails each command of `verb` in turn, and checks for an error and an unchanged ledger.
+    /// Returns the result of the first run that the fault no longer reaches.
+    #[track_caller]
+    pub fn fail_each_command<T>(&self, what: &str, mut verb: impl FnMut() -> Result<T>) -> T {
+        let before = self.objects();
+        let mut nth = 0;
+        loop {
+            nth += 1;
+            let injected = self.stats().injected;
+            self.sim.fail(nth).expect("the model answers");
+            let result = verb();
+            self.sim.fail(0).expect("the model answers");
+            if self.stats().injected == injected {
+                assert!(nth > 1, "{what} sent no command");
+                return result.unwrap_or_else(|errno| panic!("{what}, with no fault: {errno}"));
+            }
+            assert!(
+                result.is_err(),
+                "{what} succeeded though command {nth} failed"
+            );
+            assert_eq!(self.objects(), before, "{what}, after command {nth} failed");
+        }
+    }
+}

@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the kernel reports: its log, and leaked memory.
+
+use super::{read, write};
+use std::fs::File;
+use std::io::{ErrorKind, Read, Seek, SeekFrom};
+use std::os::unix::fs::OpenOptionsExt;
+
+const KMEMLEAK: &str = "/sys/kernel/debug/kmemleak";
+
+/// Text that marks a report of a fault in the kernel.
+const ALARMS: [&str; 9] = [
+    "BUG",
+    "WARNING",
+    "Call Trace",
+    "INFO: task",
+    "INFO: rcu",
+    "panicked",
+    "waiting for",
+    "messages were lost",
+    "Kernel memory leak detector disabled",
+];
+
+/// A reader of the kernel's log.
+pub struct KernelLog(File);
+
+impl KernelLog {
+    /// Reads from the boot on.
+    pub fn since_boot() -> Self {
+        let mut options = File::options();
+        Self(
+            options
+                .read(true)
+                .custom_flags(nix::libc::O_NONBLOCK)
+                .open("/dev/kmsg")
+                .expect("kmsg"),
+        )
+    }
+
+    /// Reads from now on.
+    pub fn from_now() -> Self {
+        let mut log = Self::since_boot();
+        log.0.seek(SeekFrom::End(0)).expect("seeking in the log");
+        log
+    }
+
+    /// The lines since the last call.
+    pub fn lines(&mut self) -> Vec<String> {
+        let (mut lines, mut record) = (Vec::new(), [0; 8192]);
+        loop {
+            match self.0.read(&mut record) {
+                Ok(length) => {
+                    let record = String::from_utf8_lossy(&record[..length]);
+                    let (_, text) = record.split_once(';').expect("a record has a header");
+                    lines.extend(text.lines().next().map(String::from));
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return lines,
+                Err(error) => lines.push(format!("messages were lost: {error}")),
+            }
+        }
+    }
+
+    /// The lines since the last call that contain `text`.
+    pub fn lines_with(&mut self, text: &str) -> Vec<String> {
+        self.lines()
+            .into_iter()
+            .filter(|line| line.contains(text))
+            .collect()
+    }
+
+    /// Tells whether `line` belongs to a warning, or to a report of KASAN, lockdep or a watchdog.
+    pub fn is_alarm(line: &str) -> bool {
+        ALARMS.iter().any(|alarm| line.contains(alarm))
+    }
+}
+
+/// Tells whether this is the kernel with KASAN, lockdep and kmemleak.
+pub fn is_debug_kernel() -> bool {
+    std::path::Path::new(KMEMLEAK).exists()
+}
+
+/// Scans for leaked memory on the debug kernel, and returns the new reports. A leak shows once it
+/// is five seconds old and an earlier scan has seen it.
+pub fn kernel_leaks() -> String {
+    write(KMEMLEAK, "scan");
+    let reports = read(KMEMLEAK);
+    if !reports.is_empty() {
+        write(KMEMLEAK, "clear");
+    }
+    reports
+}
