@@ -20,7 +20,7 @@ mod wait;
 
 pub use nix::errno::Errno;
 pub use pages::{HUGE_PAGE, PAGE, Pages, pattern};
-pub use wait::{PATIENCE, eventually, wait_for, wait_until};
+pub use wait::{PATIENCE, eventually, readable, wait_for, wait_until};
 
 /// libibverbs and the uverbs ABI, as their headers declare them.
 #[allow(clippy::all, missing_docs, nonstandard_style, unsafe_op_in_unsafe_fn)]

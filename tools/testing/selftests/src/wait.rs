@@ -39,7 +39,7 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 }
 
 /// Tells whether `fd` becomes readable within `limit`.
-pub(crate) fn readable(fd: BorrowedFd<'_>, limit: Duration) -> bool {
+pub fn readable(fd: BorrowedFd<'_>, limit: Duration) -> bool {
     let limit = PollTimeout::try_from(limit).expect("the limit fits");
     poll(&mut [PollFd::new(fd, PollFlags::POLLIN)], limit).expect("poll") > 0
 }

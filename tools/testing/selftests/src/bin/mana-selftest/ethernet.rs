@@ -7,8 +7,8 @@ use selftests::harness::{Outcome, Test};
 use selftests::machine::{Adapter, Driver, KernelLog};
 use selftests::process::{Fork, Program};
 use selftests::uverbs::*;
-use selftests::{Errno::*, PAGE, Pages, sys::*, test, wait_until};
-use std::{fs::File, io::Read, net::UdpSocket, os::fd::AsRawFd};
+use selftests::{Errno::*, PAGE, PATIENCE, Pages, readable, sys::*, test, wait_until};
+use std::{fs::File, io::Read, net::UdpSocket, os::fd::AsFd, os::fd::AsRawFd};
 
 pub const TESTS: &[Test] = &[
     test!(a_netdev_that_is_up_gives_ebusy_and_advice),
@@ -142,6 +142,7 @@ fn eqs_are_made_on_first_use_and_go_later() -> Outcome {
 /// Waits for an event on `channel`, and checks that it carries `tag`.
 #[track_caller]
 fn expect_interrupt(channel: &mut File, tag: u64) -> Outcome {
+    assert!(readable(channel.as_fd(), PATIENCE), "no interrupt came");
     let mut event = [0; 8];
     channel.read_exact(&mut event)?;
     assert_eq!(u64::from_ne_bytes(event), tag);
@@ -290,7 +291,7 @@ fn steering_is_off_before_its_queues_go() -> Outcome {
     let _traffic = Program::start(&format!("ping -q -i 0.002 {RECEIVER}"));
     let killed = || nix::sys::signal::raise(nix::sys::signal::SIGKILL).expect("raise");
     for (end, survives) in [(&(|| ()) as &dyn Fn(), true), (&killed, false)] {
-        let receiver = || Fork::start(|| receive_then(end).unwrap()).wait(selftests::PATIENCE);
+        let receiver = || Fork::start(|| receive_then(end).unwrap()).wait(PATIENCE);
         let (survived, commands) = ADAPTER.trace(receiver);
         assert_eq!(survived, Some(survives));
         assert_eq!(values(&commands, "config_vport_rx", "rx_enable"), [1, 0]);

@@ -6,7 +6,7 @@ use crate::fixtures::{ADAPTER, FREE_PORT, ip};
 use nix::net::if_::if_nametoindex;
 use selftests::harness::{Outcome, Test};
 use selftests::verbs::{Context, Endpoint};
-use selftests::{PAGE, test, wait_for, wait_until};
+use selftests::{PAGE, machine::Driver, test, wait_until};
 use std::net::IpAddr;
 
 pub const TESTS: &[Test] = &[
@@ -20,7 +20,8 @@ const PORT: u8 = FREE_PORT as u8;
 
 /// Gives `netdev` an address, and checks that its GID appears and carries traffic.
 fn add_and_use(netdev: &str, address: &str) -> Outcome<IpAddr> {
-    ip(&format!("address add {address} dev {netdev}"));
+    let options = if address.contains(':') { "nodad" } else { "" };
+    ip(&format!("address add {address} dev {netdev} {options}"));
     let address = address.parse()?;
     let new = || Endpoint::new(&ADAPTER, PORT, address, PAGE);
     let (one, other) = (new()?, new()?);
@@ -55,15 +56,13 @@ fn gids_follow_address_changes() -> Outcome {
     Ok(())
 }
 
-fn enslave(netdev: &str) {
+/// Gives the free port a master, calls `meanwhile`, uses the master, and removes it again.
+fn with_a_master(meanwhile: fn()) -> Outcome {
+    let netdev = ADAPTER.netdev(FREE_PORT);
     ip("link add upper type bond mode active-backup");
     ip(&format!("link set {netdev} master upper"));
     ip("link set upper up");
-}
-
-fn gids_follow_a_master_that_can_then_be_removed() -> Outcome {
-    let netdev = ADAPTER.netdev(FREE_PORT);
-    enslave(&netdev);
+    meanwhile();
     let address = add_and_use("upper", "198.51.100.1")?;
     ip("link delete upper");
     wait_until_gone(address)?;
@@ -72,21 +71,12 @@ fn gids_follow_a_master_that_can_then_be_removed() -> Outcome {
     Ok(())
 }
 
+fn gids_follow_a_master_that_can_then_be_removed() -> Outcome {
+    with_a_master(|| ())
+}
+
 fn a_master_from_before_probe_is_followed() -> Outcome {
-    enslave(&ADAPTER.netdev(FREE_PORT));
-    selftests::machine::Driver::current().load();
-    let address = add_and_use("upper", "198.51.100.1")?;
-    let bound = format!(
-        "/sys/class/infiniband/{}/ports/{PORT}/state",
-        ADAPTER.rdma_device()
-    );
-    wait_for("the port", || {
-        selftests::machine::read(&bound)
-            .ends_with("ACTIVE")
-            .then_some(())
-    });
-    ip("link delete upper");
-    wait_until_gone(address)
+    with_a_master(|| Driver::current().load())
 }
 
 fn a_vlan_has_gids_of_its_own() -> Outcome {

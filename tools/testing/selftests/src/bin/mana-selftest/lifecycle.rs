@@ -174,7 +174,7 @@ fn removal_ends_while_gsi_sends_never_complete() -> Outcome {
     ADAPTER.sim.hold(true)?;
     let _client = Program::start(&format!("rping -c -a {PEER_ADDRESS} -C 1"));
     wait_until("the connection request", || sends() != before);
-    
+
     ADAPTER.unbind(Function::Rdma);
     assert_eq!(ADAPTER.ledger().get("qp"), None);
     Ok(())
