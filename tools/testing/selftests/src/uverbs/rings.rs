@@ -40,7 +40,7 @@ impl<'a> WorkRing<'a> {
 
     fn post(&mut self, doorbell: usize, flags: u32, out_of_band: &[u8], buffer: ibv_sge) {
         let sges = 1;
-        let header = [0, sges | (out_of_band.len() as u32 / 4) << 8 | flags];
+        let header = [0, sges | ((out_of_band.len() as u32 / 4) << 8) | flags];
         let key_and_length = [buffer.lkey, buffer.length];
         let wqe = [
             header.bytes(),
@@ -52,7 +52,7 @@ impl<'a> WorkRing<'a> {
         self.ring.write(self.tail, &wqe);
         self.tail += wqe.len().next_multiple_of(32);
         self.doorbells
-            .store(doorbell, u64::from(self.id) | (self.tail as u64) << 32);
+            .store(doorbell, u64::from(self.id) | ((self.tail as u64) << 32));
     }
 }
 
@@ -98,7 +98,7 @@ impl<'a> CompletionRing<'a> {
         let index = (self.ring.size() / CQE_SIZE + self.head) as u64;
         self.doorbells.store(
             COMPLETION_DOORBELL,
-            u64::from(self.id) | index << 32 | 1 << 63,
+            u64::from(self.id) | (index << 32) | (1 << 63),
         );
     }
 }

@@ -98,7 +98,7 @@ fn limits_are_the_devices() -> Outcome {
 
 fn guids_come_from_the_mac() -> Outcome {
     let mac = u64::from_str_radix(&ADAPTER.mac(1).replace(':', ""), 16)?;
-    let eui64 = (mac >> 24 << 40 | 0xfffe << 24 | mac & 0xff_ffff) ^ 2 << 56;
+    let eui64 = ((mac >> 24 << 40) | (0xfffe << 24) | mac & 0xff_ffff) ^ (2 << 56);
     let guids = |device: String| -> Outcome<_> {
         let attributes = Context::open(&device)?.query_device()?.orig_attr;
         Ok((

@@ -109,7 +109,7 @@ fn high_bits_of_the_id_are_ignored() -> Outcome {
     let [delivered, unknown] = counters();
     for bit in 24..32 {
         let qp = session.rc_qp(bit)?;
-        ADAPTER.raise(&[Event::qp_fatal(qp.number() | 1 << bit)]);
+        ADAPTER.raise(&[Event::qp_fatal(qp.number() | (1 << bit))]);
         assert_eq!(session.context.failed_qps(), [bit]);
     }
     assert_eq!(counters(), [delivered + 8, unknown]);
@@ -124,7 +124,7 @@ fn destroyed_and_unknown_ids_are_counted_and_dropped() -> Outcome {
     let ids = [
         destroyed,
         netdevs,
-        live.number() | 1 << 23,
+        live.number() | (1 << 23),
         0xff_fffc,
         u32::MAX,
     ];

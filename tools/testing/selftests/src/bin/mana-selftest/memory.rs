@@ -182,7 +182,7 @@ fn optional_access_flags_are_ignored() -> Outcome {
         Ok(values(&commands, "create_mr", "access"))
     };
     assert_eq!(
-        flags(ALL_ACCESS | IBV_ACCESS_RELAXED_ORDERING | 1 << 29)?,
+        flags(ALL_ACCESS | IBV_ACCESS_RELAXED_ORDERING | (1 << 29))?,
         flags(ALL_ACCESS)?
     );
     assert_ne!(flags(IBV_ACCESS_LOCAL_WRITE)?, flags(ALL_ACCESS)?);

@@ -204,7 +204,7 @@ fn uc_qps_send_and_receive() -> Outcome {
     };
     pages.write(0, &message);
     WorkRing::new(&doorbells, &receiver.rings[1], receiver.number()).receive(sge(PAGE as u64));
-    let first_word = SEND | SIGNALLED | Path::first_psn(sender.number()) << 8;
+    let first_word = SEND | SIGNALLED | (Path::first_psn(sender.number()) << 8);
     let mut send_queue = WorkRing::new(&doorbells, &sender.rings[0], sender.driver.queue_id[0]);
     send_queue.send([first_word, 1, 0, 0, 0, 0], 1024, sge(0));
 
