@@ -52,7 +52,7 @@ pub type Counts = BTreeMap<String, u64>;
 pub struct Stats {
     /// Commands received, whatever became of them.
     pub total: u64,
-    /// The same by name, such as `create_pd`.
+    /// The same by name, such as `create_pd`. Every command is listed, with 0 if it never came.
     pub commands: Counts,
     /// Objects by kind: `adapter`, `cq`, `dm`, `doorbell`, `eq`, `gid`, `mr`, `mw`, `pd`, `qp`,
     /// `region` and `wq`. A region that an object has taken over no longer counts.

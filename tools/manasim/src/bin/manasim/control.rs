@@ -146,6 +146,9 @@ impl Function {
         stats
             .live
             .insert("gid".into(), self.rnic.gids.values().sum());
+        for name in commands::names() {
+            stats.commands.entry(name.into()).or_default();
+        }
         for kind in DOORBELL_KINDS {
             stats.doorbells.entry(kind.into()).or_default();
         }

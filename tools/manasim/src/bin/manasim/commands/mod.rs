@@ -198,6 +198,12 @@ fn find(opcode: u64) -> Option<&'static Command> {
     COMMANDS.iter().find(|c| u64::from(c.opcode) == opcode)
 }
 
+/// The names of all the commands that are counted.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    let names = COMMANDS.iter().map(|command| command.name);
+    names.filter(|&name| name != PERIODIC)
+}
+
 /// The name of a command that is given by name or by opcode.
 pub fn name_of(text: &str) -> Option<&'static str> {
     match manasim::parse_number(text) {
