@@ -7,8 +7,7 @@ use kernel::prelude::*;
 use rdma_bindings as bindings;
 
 mod ops;
-pub(crate) use ops::install;
-pub use ops::FastRegion;
+pub(crate) use ops::{install, mapped};
 
 /// The rights of a memory region or a QP: `enum ib_access_flags`, less the optional flags.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -80,7 +79,7 @@ pub enum Source<'a, D: Device> {
 }
 
 /// The keys of a memory region.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Keys {
     /// For work requests.
     pub local: u32,
@@ -88,17 +87,29 @@ pub struct Keys {
     pub remote: u32,
 }
 
+/// Where the bytes of a fast registration lie in its list of pages.
+#[allow(missing_docs)]
+pub struct Mapping {
+    pub page_size: u32,
+    pub iova: u64,
+    pub len: u64,
+}
+
 /// A driver's data for a memory region.
 pub trait Mr<D: Device>: Sized + Send + Sync {
     /// Makes a region.
-    fn register(device: &D, pd: &D::Pd, source: Source<'_, D>, access: Access) -> Result<Self>;
+    fn register(
+        device: &D,
+        pd: &D::Pd,
+        source: Source<'_, D>,
+        access: Access,
+    ) -> Result<(Self, Keys)>;
 
-    /// Returns the keys.
-    fn keys(&self) -> Keys;
+    /// Empties the page list for the next fast registration. May not sleep.
+    fn clear_pages(&self) -> Result;
 
-    /// Sets page `index` of the next fast registration, or fails if there is no room for it.
-    /// May not sleep.
-    fn set_page(&self, index: u32, address: u64) -> Result;
+    /// Adds a page to that list, or fails if there is no room for it. May not sleep.
+    fn add_page(&self, address: u64) -> Result;
 
     /// Ends the device's access, when a process asks. After a failure the region stays; after a
     /// success it is dropped. A region can also be dropped without this.
@@ -118,11 +129,8 @@ c_enum! {
 
 /// A driver's data for a memory window.
 pub trait Mw<D: Device>: Sized + Send + Sync {
-    /// Makes an unbound window.
-    fn alloc(device: &D, pd: &D::Pd, kind: MwType) -> Result<Self>;
-
-    /// Returns the key for peers.
-    fn rkey(&self) -> u32;
+    /// Makes an unbound window, and returns its key for peers too.
+    fn alloc(device: &D, pd: &D::Pd, kind: MwType) -> Result<(Self, u32)>;
 }
 
 /// A driver's data for a piece of device memory.

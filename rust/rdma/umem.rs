@@ -86,12 +86,13 @@ impl Umem {
         }
     }
 
-    /// Picks the best of the page sizes in the bitmap `sizes`, for a device that will know the
-    /// first byte as `iova`. Fails with `EINVAL` if none can map the memory.
+    /// Picks the best of the page sizes below 4 GiB in the bitmap `sizes`, for a device that will
+    /// know the first byte as `iova`. Fails with `EINVAL` if none can map the memory.
     pub fn into_pages(self, sizes: u64, iova: u64) -> Result<UserPages> {
         let raw = self.0.as_ptr();
         // SAFETY: The umem is live, and `self` has the only access to it.
-        let page_size = unsafe { bindings::ib_umem_find_best_pgsz(raw, sizes.try_into()?, iova) };
+        let page_size =
+            unsafe { bindings::ib_umem_find_best_pgsz(raw, sizes as u32 as c_ulong, iova) } as u32;
         if page_size == 0 {
             // The release counts pages from `iova`, which the search has overwritten.
             // SAFETY: As above.
@@ -123,43 +124,49 @@ impl Drop for Umem {
 /// # Invariants
 ///
 /// `page_size` is what `ib_umem_find_best_pgsz` last returned for `umem`.
+// Packed, so that an enum of it has room for its tag.
+#[repr(Rust, packed(4))]
 pub struct UserPages {
     umem: Umem,
-    page_size: usize,
+    page_size: u32,
 }
 
 impl UserPages {
+    fn raw(&self) -> *mut bindings::ib_umem {
+        self.umem.0.as_ptr()
+    }
+
     /// Returns the size of the memory in bytes.
     pub fn size(&self) -> usize {
         // SAFETY: The umem is live.
-        unsafe { (*self.umem.0.as_ptr()).length }
+        unsafe { (*self.raw()).length }
     }
 
     /// Returns the size of a page, a power of two.
-    pub fn page_size(&self) -> usize {
+    pub fn page_size(&self) -> u32 {
         self.page_size
     }
 
     /// Returns where the memory starts in its first page.
     pub fn offset(&self) -> usize {
         // SAFETY: The umem is live, and is only read.
-        unsafe { bindings::ib_umem_dma_offset(self.umem.0.as_ptr(), self.page_size) }
+        unsafe { bindings::ib_umem_dma_offset(self.raw(), self.page_size as c_ulong) }
     }
 
     /// Returns the DMA address of each page.
     pub fn addresses(&self) -> Addresses<'_> {
-        let raw = self.umem.0.as_ptr();
+        let (raw, page_size) = (self.raw(), self.page_size as c_ulong);
         let mut cursor = bindings::ib_block_iter::default();
         // SAFETY: The umem is live, and is only read. The page size suits it by the type invariant.
         let remaining = unsafe {
-            bindings::rdma_umem_block_iter_start(&mut cursor, raw, self.page_size);
-            bindings::ib_umem_num_dma_blocks(raw, self.page_size)
+            bindings::rdma_umem_block_iter_start(&mut cursor, raw, page_size);
+            bindings::ib_umem_num_dma_blocks(raw, page_size)
         };
         // INVARIANT: Started above.
         Addresses {
             cursor,
             remaining,
-            mask: !(self.page_size as u64 - 1),
+            mask: !(page_size as u64 - 1),
             _pages: PhantomData,
         }
     }

@@ -6,7 +6,7 @@ use crate::{
     ah,
     completion::Extra,
     device::Device,
-    mr::{Access, FastRegion},
+    mr::{self, Access, Mapping},
     qp::QpType,
 };
 use core::marker::PhantomData;
@@ -105,7 +105,8 @@ pub enum Operation<'a, D: Device> {
     },
     /// A fast registration. `local_key` is the DMA key of the QP's PD.
     Register {
-        region: FastRegion<'a, D>,
+        mr: &'a D::Mr,
+        mapping: Mapping,
         key: u32,
         access: Access,
         local_key: u32,
@@ -242,8 +243,10 @@ impl<'a, D: Device> SendChain<'a, D> {
                         return Err(EINVAL);
                     }
                     buffers = false;
+                    let (mr, mapping) = mr::mapped::<D>((*raw).mr);
                     Operation::Register {
-                        region: FastRegion::new((*raw).mr),
+                        mr,
+                        mapping,
                         key: (*raw).key,
                         access: Access::new((*raw).access)?,
                         local_key: local_key(),

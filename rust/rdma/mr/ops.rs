@@ -2,7 +2,7 @@
 
 //! The core's operations on memory regions, memory windows and device memory.
 
-use super::{Access, Dm, Mr, Mw, Source};
+use super::{Access, Dm, Keys, Mapping, Mr, Mw, Source};
 use crate::{
     details::Details,
     device::{driver, Device},
@@ -12,49 +12,29 @@ use crate::{
     umem::Umem,
 };
 use kernel::{
-    error::to_result,
+    error::{from_result, to_result},
     prelude::*,
-    sync::atomic::{Atomic, Relaxed},
 };
 use rdma_bindings as bindings;
 
-struct Region<T> {
-    driver: T,
-    /// How many pages the last `map_mr_sg` set.
-    pages: Atomic<u32>,
-}
-
-type MrObject<D> = Object<bindings::ib_mr, Region<<D as Device>::Mr>>;
+type MrObject<D> = Object<bindings::ib_mr, <D as Device>::Mr>;
 type MwObject<D> = Object<bindings::ib_mw, <D as Device>::Mw>;
 type DmObject<D> = Object<bindings::ib_dm, <D as Device>::Dm>;
 
-/// A region as its consumer last mapped it.
-#[allow(missing_docs)]
-pub struct FastRegion<'a, D: Device> {
-    pub mr: &'a D::Mr,
-    /// How many pages [`Mr::set_page`] was given.
-    pub pages: u32,
-    pub page_size: u32,
-    pub iova: u64,
-    pub len: u64,
-}
-
-impl<D: Device> FastRegion<'_, D> {
-    /// # Safety
-    ///
-    /// `mr` is a region of a `D` that is live, and is not mapped again, while the result is used.
-    pub(crate) unsafe fn new(mr: *mut bindings::ib_mr) -> Self {
-        // SAFETY: By the caller's promise.
-        unsafe {
-            let region = MrObject::<D>::data(mr);
-            Self {
-                mr: &region.driver,
-                pages: region.pages.load(Relaxed),
-                page_size: (*mr).page_size,
-                iova: (*mr).iova,
-                len: (*mr).length,
-            }
-        }
+/// Returns the driver's data for `mr`, and what its consumer last mapped.
+///
+/// # Safety
+///
+/// `mr` is a region of a `D` that is live, and is not mapped again, during `'a`.
+pub(crate) unsafe fn mapped<'a, D: Device>(mr: *mut bindings::ib_mr) -> (&'a D::Mr, Mapping) {
+    // SAFETY: By the caller's promise.
+    unsafe {
+        let mapping = Mapping {
+            page_size: (*mr).page_size,
+            iova: (*mr).iova,
+            len: (*mr).length,
+        };
+        (MrObject::<D>::data(mr), mapping)
     }
 }
 
@@ -88,18 +68,14 @@ unsafe fn register<'a, D: Device>(
         let access = Access::new(access)?;
         // SAFETY: By the caller's promise.
         let (device, pd) = unsafe { pd::with_device::<D>(pd) };
+        let mut keys = Keys::default();
         let mr = MrObject::<D>::allocate(|| {
-            Ok(Region {
-                driver: D::Mr::register(device, pd, source(access)?, access)?,
-                pages: Atomic::new(0),
-            })
+            let region;
+            (region, keys) = D::Mr::register(device, pd, source(access)?, access)?;
+            Ok(region)
         })?;
         // SAFETY: The region has just been made, and nothing else knows of it.
-        unsafe {
-            let keys = MrObject::<D>::data(mr).driver.keys();
-            (*mr).lkey = keys.local;
-            (*mr).rkey = keys.remote;
-        }
+        unsafe { ((*mr).lkey, (*mr).rkey) = (keys.local, keys.remote) };
         Ok(mr)
     })
 }
@@ -211,10 +187,16 @@ unsafe extern "C" fn map_mr_sg<D: Device>(
     offset: *mut c_uint,
 ) -> c_int {
     // SAFETY: By the core's contract. `set_page` is called with `mr`.
-    unsafe {
-        MrObject::<D>::data(mr).pages.store(0, Relaxed);
-        bindings::ib_sg_to_pages(mr, list, count, offset, Some(set_page::<D>))
-    }
+    from_result(|| unsafe {
+        MrObject::<D>::data(mr).clear_pages()?;
+        Ok(bindings::ib_sg_to_pages(
+            mr,
+            list,
+            count,
+            offset,
+            Some(set_page::<D>),
+        ))
+    })
 }
 
 /// # Safety
@@ -222,13 +204,7 @@ unsafe extern "C" fn map_mr_sg<D: Device>(
 /// `mr` is a live region of a `D`.
 unsafe extern "C" fn set_page<D: Device>(mr: *mut bindings::ib_mr, address: u64) -> c_int {
     // SAFETY: By the caller's promise.
-    let region = unsafe { MrObject::<D>::data(mr) };
-    to_errno(|| {
-        let index = region.pages.load(Relaxed);
-        region.driver.set_page(index, address)?;
-        region.pages.store(index.wrapping_add(1), Relaxed);
-        Ok(())
-    })
+    to_errno(|| unsafe { MrObject::<D>::data(mr) }.add_page(address))
 }
 
 /// # Safety
@@ -242,7 +218,7 @@ unsafe extern "C" fn dereg_mr<D: Device>(
     to_errno(|| unsafe {
         to_result(bindings::ib_no_udata_io(udata))?;
         if Udata::new(udata).is_some_and(|udata| udata.is_system_call()) {
-            (*MrObject::<D>::slot(mr)).driver.revoke()?;
+            (*MrObject::<D>::slot(mr)).revoke()?;
         }
         MrObject::<D>::free(mr);
         Ok(())
@@ -257,11 +233,7 @@ unsafe extern "C" fn fill_res_mr_entry<D: Device>(
     mr: *mut bindings::ib_mr,
 ) -> c_int {
     // SAFETY: By the core's contract.
-    unsafe {
-        Details::fill(message, |details| {
-            MrObject::<D>::data(mr).driver.describe(details)
-        })
-    }
+    unsafe { Details::fill(message, |details| MrObject::<D>::data(mr).describe(details)) }
 }
 
 /// # Safety
@@ -275,8 +247,8 @@ unsafe extern "C" fn alloc_mw<D: Device>(
     to_errno(|| unsafe {
         to_result(bindings::ib_no_udata_io(udata))?;
         let (device, pd) = pd::with_device::<D>((*mw).pd);
-        let data = D::Mw::alloc(device, pd, (*mw).type_.try_into()?)?;
-        (*mw).rkey = data.rkey();
+        let (data, key) = D::Mw::alloc(device, pd, (*mw).type_.try_into()?)?;
+        (*mw).rkey = key;
         MwObject::<D>::init(mw, data);
         Ok(())
     })

@@ -8,7 +8,7 @@
 mod connected;
 mod cursor;
 mod datagram;
-pub(crate) mod fast_pages;
+
 mod fifo;
 pub(crate) mod layout;
 pub(crate) mod poller;

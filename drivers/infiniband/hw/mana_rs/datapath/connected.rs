@@ -93,12 +93,13 @@ impl Connection {
             }
             Operation::Read { from } => self.transfer(ring, wr, Verb::Read(from), &at),
             Operation::Register {
-                ref region,
+                mr,
+                ref mapping,
                 key,
                 access,
                 local_key,
             } => {
-                let list = region.mr.fast_pages()?.seal(region, access, local_key)?;
+                let list = mr.fast_pages()?.seal(mapping, access, local_key)?;
                 let as_oob = self.format.registration_as_oob;
                 self.key_operation(wr, KeyOperation::Register { as_oob }, key, &[list], &at)
             }

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     hw::{
+        self,
         eq::{self, CqSink},
         events,
     },
@@ -43,8 +44,8 @@ pub(crate) struct Poller {
     qps: IrqXArray<Arc<Queues>>,
     #[pin]
     reader: SpinLockIrq<Reader>,
+    pub(crate) cq: Arc<hw::cq::Cq>,
     ring: Arc<Ring>,
-    id: u32,
     page: Doorbell,
     sink: Arc<CqSink>,
     overrun_to_report: AtomicFlag,
@@ -52,8 +53,8 @@ pub(crate) struct Poller {
 
 impl Poller {
     pub(crate) fn new(
+        cq: Arc<hw::cq::Cq>,
         ring: Arc<Ring>,
-        id: u32,
         page: &Doorbell,
         sink: &Arc<CqSink>,
     ) -> Result<Arc<Self>> {
@@ -62,8 +63,8 @@ impl Poller {
         let poller = pin_init!(Self {
             qps <- IrqXArray::new(),
             reader <- new_spinlock_irq!(Reader { cursor, unfinished: None, overrun: false }, "mana_rs::cq"),
+            cq,
             ring,
-            id,
             page: page.clone(),
             sink: sink.clone(),
             overrun_to_report: AtomicFlag::new(false),
@@ -83,7 +84,7 @@ impl Poller {
     fn ring_doorbell(&self, cursor: &Cursor, index: u32, arm: bool) {
         self.page
             .ring::<{ doorbell::COMPLETION }>(doorbell::completion(
-                self.id,
+                self.cq.id,
                 cursor.entries,
                 index,
                 arm,

@@ -8,7 +8,7 @@
 
 use super::{
     channel::{had_no_effect, Channel},
-    object::Destroy,
+    object::{Destroy, Held},
 };
 use core::mem;
 use kernel::{
@@ -31,7 +31,7 @@ pub(super) struct Remains<D, M, P> {
     channel: Arc<Channel>,
 }
 
-impl<D: Destroy, M: Send + 'static, P: Send + 'static> Remains<D, M, P> {
+impl<D: Destroy, M: Held, P: Send + 'static> Remains<D, M, P> {
     /// Puts an object in the backlog of `channel`.
     pub(super) fn keep(channel: &Arc<Channel>, destroy: Option<D>, memory: M, parents: P) {
         let remains = Self {
@@ -57,7 +57,7 @@ impl<D: Destroy, M: Send + 'static, P: Send + 'static> Remains<D, M, P> {
             channel,
             ..
         } = self;
-        if size_of::<M>() != 0 && !channel.device.is_resetting() {
+        if memory.is_host_memory() && !channel.device.is_resetting() {
             dev_warn!(
                 channel.device,
                 "the device may still use an object, so its memory stays pinned\n"
@@ -77,7 +77,7 @@ trait Entry: Send {
     fn give_up(self: KBox<Self>);
 }
 
-impl<D: Destroy, M: Send + 'static, P: Send + 'static> Entry for Remains<D, M, P> {
+impl<D: Destroy, M: Held, P: Send + 'static> Entry for Remains<D, M, P> {
     fn retry(&mut self) -> bool {
         match self
             .destroy

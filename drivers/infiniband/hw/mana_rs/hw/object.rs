@@ -20,9 +20,33 @@ impl<C: Command> Destroy for C {
     }
 }
 
+/// What an object keeps in place for the device to access.
+pub(crate) trait Held: Send + Sync + 'static {
+    /// Tells whether releasing this too early would let the device corrupt memory.
+    fn is_host_memory(&self) -> bool;
+}
+
+impl Held for () {
+    fn is_host_memory(&self) -> bool {
+        false
+    }
+}
+
+impl<M: Held> Held for Option<M> {
+    fn is_host_memory(&self) -> bool {
+        self.as_ref().is_some_and(M::is_host_memory)
+    }
+}
+
+impl<M: Held, const N: usize> Held for [M; N] {
+    fn is_host_memory(&self) -> bool {
+        self.iter().any(M::is_host_memory)
+    }
+}
+
 /// The DMA regions that a create command names. The new object takes them over.
 pub(crate) trait Regions {
-    type Memory: Send + Sync + 'static;
+    type Memory: Held;
 
     /// Gives up the regions without destroying them, and keeps their memory.
     fn spend(self) -> Self::Memory;
@@ -38,12 +62,12 @@ impl Regions for () {
 ///
 /// Dropping it destroys the object, and then drops `M` and `P`. If the device does not confirm
 /// that the object is gone, both go to the channel's backlog instead.
-pub(crate) struct Object<D: Destroy, M: Send + 'static = (), P: Send + 'static = ()> {
+pub(crate) struct Object<D: Destroy, M: Held = (), P: Send + 'static = ()> {
     live: Option<(D, M, P)>,
     channel: Arc<Channel>,
 }
 
-impl<D: Destroy, M: Send + 'static, P: Send + 'static> Object<D, M, P> {
+impl<D: Destroy, M: Held, P: Send + 'static> Object<D, M, P> {
     /// Runs `create`, which sends the command and returns the way to undo it, and the reply.
     ///
     /// Check the rest of the reply afterwards, so that a bad one destroys the object.
@@ -76,6 +100,14 @@ impl<D: Destroy, M: Send + 'static, P: Send + 'static> Object<D, M, P> {
         &self.channel
     }
 
+    /// Returns the way to destroy the object and its memory, unless it has been destroyed.
+    #[inline]
+    pub(super) fn live(&self) -> Option<(&D, &M)> {
+        self.live
+            .as_ref()
+            .map(|(destroy, memory, _)| (destroy, memory))
+    }
+
     /// Destroys the object now. If the device refuses, the object stays as it was.
     pub(super) fn destroy(&mut self) -> Result {
         let Some((destroy, ..)) = &self.live else {
@@ -103,7 +135,7 @@ impl<D: Destroy, M: Send + 'static, P: Send + 'static> Object<D, M, P> {
     }
 }
 
-impl<D: Destroy, M: Send + 'static, P: Send + 'static> Drop for Object<D, M, P> {
+impl<D: Destroy, M: Held, P: Send + 'static> Drop for Object<D, M, P> {
     fn drop(&mut self) {
         if self.destroy().is_err() {
             self.postpone(true);

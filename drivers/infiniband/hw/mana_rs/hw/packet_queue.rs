@@ -18,7 +18,6 @@ use kernel::{prelude::*, sync::Arc};
 use zerocopy::FromZeros;
 
 /// A CQ of the Ethernet device. The device has it only as a part of a [`PacketQueue`].
-#[derive(Clone)]
 pub(crate) struct PacketCq {
     pub(crate) ring: Arc<Lendable>,
     pub(crate) sink: Arc<CqSink>,

@@ -46,16 +46,18 @@ pub(crate) struct Parents {
     pub(crate) page: Page,
 }
 
-enum DestroyQp {
-    Connected(QpName),
-    Datagram(QpName),
+struct DestroyQp {
+    name: QpName,
+    connected: bool,
 }
 
 impl Destroy for DestroyQp {
     fn destroy(&self, channel: &Channel) -> Result {
-        match *self {
-            Self::Connected(name) => channel.send(&wire::DestroyConnectedQp { name }),
-            Self::Datagram(name) => channel.send(&wire::DestroyUdQp { name }),
+        let name = self.name;
+        if self.connected {
+            channel.send(&wire::DestroyConnectedQp { name })
+        } else {
+            channel.send(&wire::DestroyUdQp { name })
         }
     }
 }
@@ -64,7 +66,6 @@ pub(crate) struct Qp {
     // Field order is teardown order: the ids leave the event table before they are free.
     _listings: [Option<Listing>; 2],
     object: Object<DestroyQp, Rings, Parents>,
-    name: QpName,
     ids: [u32; Slot::COUNT],
 }
 
@@ -97,17 +98,14 @@ impl Qp {
             doorbell: parents.page.index(),
             sizes: caps.into(),
         };
-        let (object, (name, mut ids)) = Object::create(channel, regions, parents, |_| {
+        let (object, mut ids) = Object::create(channel, regions, parents, |_| {
             let (qp, ids) = request.send(channel, transport)?;
             let name = QpName {
                 adapter: adapter.handle,
                 qp: qp.checked()?,
             };
-            let destroy = match transport {
-                Transport::Datagram(_) => DestroyQp::Datagram(name),
-                _ => DestroyQp::Connected(name),
-            };
-            Ok((destroy, (name, ids)))
+            let connected = !matches!(transport, Transport::Datagram(_));
+            Ok((DestroyQp { name, connected }, ids))
         })?;
 
         for (id, region) in ids.iter_mut().zip(handles) {
@@ -127,7 +125,6 @@ impl Qp {
         Ok(Self {
             _listings: [list(Slot::Receive)?, list(Slot::Reads)?],
             object,
-            name,
             ids,
         })
     }
@@ -138,9 +135,10 @@ impl Qp {
     }
 
     pub(crate) fn modify(&self, change: &QpChange, route: Option<Route>) -> Result {
+        let (&DestroyQp { name, .. }, _) = self.object.live().ok_or(EINVAL)?;
         self.object
             .channel()
-            .send(&wire::SetQpState::new(self.name, change, route))
+            .send(&wire::SetQpState::new(name, change, route))
     }
 }
 

@@ -4,7 +4,7 @@
 
 use super::{
     channel::Channel,
-    object::{Object, Regions},
+    object::{Held, Object, Regions},
 };
 use crate::wire::{
     region::{device_pages, AddPages, CreateRegion, DestroyRegion, Messages, Shape},
@@ -25,6 +25,12 @@ pub(crate) enum Memory {
     User(UserPages),
     Lent(Loan),
     Kernel(Arc<Ring>),
+}
+
+impl Held for Memory {
+    fn is_host_memory(&self) -> bool {
+        true
+    }
 }
 
 /// A process's ring that serves one device object at a time, and can outlive it.
@@ -73,7 +79,8 @@ pub(crate) struct Region {
 impl Region {
     pub(super) fn new(channel: &Arc<Channel>, memory: Memory) -> Result<Self> {
         let user = |pages: &UserPages| {
-            let (len, offset, page_size) = (pages.size(), pages.offset(), pages.page_size());
+            let (len, offset, page_size) =
+                (pages.size(), pages.offset(), pages.page_size() as usize);
             describe(
                 channel,
                 Shape {

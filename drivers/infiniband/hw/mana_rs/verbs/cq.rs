@@ -30,26 +30,27 @@ pub(crate) struct Cq {
 
 enum Kind {
     User(Arc<hw::cq::Cq>),
-    Kernel(Arc<Poller>, Arc<hw::cq::Cq>),
-    Packet(PacketCq),
+    Kernel(Arc<Poller>),
+    Packet(Arc<PacketCq>),
 }
 
 impl Cq {
     pub(super) fn roce(&self) -> Result<&Arc<hw::cq::Cq>> {
         match &self.kind {
-            Kind::User(cq) | Kind::Kernel(_, cq) => Ok(cq),
+            Kind::User(cq) => Ok(cq),
+            Kind::Kernel(poller) => Ok(&poller.cq),
             Kind::Packet(_) => Err(EINVAL),
         }
     }
 
     pub(super) fn poller(&self) -> Result<&Arc<Poller>> {
         match &self.kind {
-            Kind::Kernel(poller, _) => Ok(poller),
+            Kind::Kernel(poller) => Ok(poller),
             _ => Err(EINVAL),
         }
     }
 
-    pub(super) fn packet(&self) -> Result<&PacketCq> {
+    pub(super) fn packet(&self) -> Result<&Arc<PacketCq>> {
         match &self.kind {
             Kind::Packet(cq) => Ok(cq),
             _ => Err(EINVAL),
@@ -79,7 +80,7 @@ impl Cq {
                     sink: sink.clone(),
                     vector,
                 };
-                (u32::MAX, Kind::Packet(cq))
+                (u32::MAX, Kind::Packet(Arc::new(cq, GFP_KERNEL)?))
             }
         };
         user.respond(&abi::mana_ib_create_cq_resp { cqid, reserved: 0 })?;
@@ -107,7 +108,7 @@ impl Cq {
             vector,
             sink,
         )?;
-        let kind = Kind::Kernel(Poller::new(ring, cq.id, &roce.kernel_page, sink)?, cq);
+        let kind = Kind::Kernel(Poller::new(cq, ring, &roce.kernel_page, sink)?);
         Ok(Self {
             kind,
             entries,
@@ -145,13 +146,13 @@ impl rdma::cq::Cq<Mana> for Cq {
     }
 
     fn run_deferred(&self, device: &Mana) {
-        if let Kind::Kernel(poller, cq) = &self.kind {
+        if let Kind::Kernel(poller) = &self.kind {
             let log = &device.channel.function.failure_log;
             if poller.run_deferred() && log.allows(c"mana_rs: failed CQs") {
                 dev_warn!(
                     device.channel.device,
                     "CQ {} overran its {} entries\n",
-                    cq.id,
+                    poller.cq.id,
                     self.entries
                 );
             }

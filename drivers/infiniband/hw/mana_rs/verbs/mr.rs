@@ -4,9 +4,13 @@
 
 use super::pd::Pd;
 use crate::{
-    datapath::fast_pages::FastPages,
     device::Mana,
-    hw::{self, memory::Key},
+    hw::{
+        self,
+        fast_pages::FastPages,
+        key::{Backing, Key},
+        region::Memory,
+    },
     wire::memory::KeyTarget,
 };
 use kernel::{prelude::*, sync::Arc};
@@ -15,21 +19,12 @@ use rdma::{
     mr::{Access, Keys, MwType, Source},
 };
 
-pub(crate) struct Mr {
-    key: Key,
-    backing: Backing,
-}
-
-enum Backing {
-    Pages { size: u32 },
-    Fast(KBox<FastPages>),
-    Other,
-}
+pub(crate) struct Mr(Key);
 
 impl Mr {
     /// Fails unless this is a region for fast registration.
     pub(crate) fn fast_pages(&self) -> Result<&FastPages> {
-        match &self.backing {
+        match self.0.backing() {
             Backing::Fast(pages) => Ok(pages),
             _ => Err(EINVAL),
         }
@@ -42,67 +37,53 @@ impl rdma::mr::Mr<Mana> for Mr {
         Pd(pd): &Pd,
         source: Source<'_, Mana>,
         access: Access,
-    ) -> Result<Self> {
-        let (key, backing) = match source {
+    ) -> Result<(Self, Keys)> {
+        let caps = &device.caps;
+        let (key, keys) = match source {
             Source::User { memory, iova } => {
-                let pages = memory.into_pages(device.caps.attributes.page_size_cap, iova)?;
-                let size = pages.page_size().try_into()?;
-                (
-                    Key::for_pages(pd, pages, iova, access)?,
-                    Backing::Pages { size },
-                )
+                let pages = memory.into_pages(caps.attributes.page_size_cap, iova)?;
+                Key::for_pages(pd, pages, iova, access)
             }
             // The device gives a key for all memory no remote rights.
-            Source::Dma if !Access::LOCAL_WRITE.contains(access) => return Err(EINVAL),
-            Source::Dma => (Key::new(pd, KeyTarget::Dma)?, Backing::Other),
-            Source::DeviceMemory { len: 0, .. } => return Err(EINVAL),
-            Source::DeviceMemory { dm, offset, len } => {
-                (Key::for_dm(pd, &dm.0, offset, len, access)?, Backing::Other)
-            }
-            Source::FastRegistration { .. } if !device.caps.has_kernel_rc() => {
-                return Err(EOPNOTSUPP)
-            }
-            Source::FastRegistration { pages } => {
-                let list = FastPages::new(device.channel.device.function(), pages)?;
-                (
-                    Key::new(pd, KeyTarget::FastRegistration { pages })?,
-                    Backing::Fast(list),
-                )
-            }
-        };
-        Ok(Self { key, backing })
+            Source::Dma if !Access::LOCAL_WRITE.contains(access) => Err(EINVAL),
+            Source::Dma => Key::new(pd, KeyTarget::Dma),
+            Source::DeviceMemory { len: 0, .. } => Err(EINVAL),
+            Source::DeviceMemory { dm, offset, len } => Key::for_dm(pd, &dm.0, offset, len, access),
+            Source::FastRegistration { .. } if !caps.has_kernel_rc() => Err(EOPNOTSUPP),
+            Source::FastRegistration { pages } => Key::for_fast_registration(pd, pages),
+        }?;
+        Ok((Self(key), keys))
     }
 
-    fn keys(&self) -> Keys {
-        self.key.keys
+    fn clear_pages(&self) -> Result {
+        self.fast_pages().map(FastPages::clear)
     }
 
-    fn set_page(&self, index: u32, address: u64) -> Result {
-        self.fast_pages()?.set(index, address)
+    fn add_page(&self, address: u64) -> Result {
+        self.fast_pages()?.push(address)
     }
 
     fn revoke(&mut self) -> Result {
-        self.key.revoke()
+        self.0.revoke()
     }
 
     fn describe(&self, details: &mut Details) -> Result {
-        match self.backing {
-            Backing::Pages { size } => details.add(c"page_size", size),
+        match self.0.backing() {
+            Backing::Pages(Memory::User(pages)) => details.add(c"page_size", pages.page_size()),
             _ => Ok(()),
         }
     }
 }
 
-pub(crate) struct Mw(Key);
+pub(crate) struct Mw {
+    _key: Key,
+}
 
 impl rdma::mr::Mw<Mana> for Mw {
-    fn alloc(device: &Mana, Pd(pd): &Pd, kind: MwType) -> Result<Self> {
+    fn alloc(device: &Mana, Pd(pd): &Pd, kind: MwType) -> Result<(Self, u32)> {
         device.roce()?;
-        Key::new(pd, KeyTarget::Window(kind)).map(Self)
-    }
-
-    fn rkey(&self) -> u32 {
-        self.0.keys.remote
+        let (key, keys) = Key::new(pd, KeyTarget::Window(kind))?;
+        Ok((Self { _key: key }, keys.remote))
     }
 }
 

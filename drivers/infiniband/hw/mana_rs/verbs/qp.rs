@@ -44,7 +44,8 @@ enum Body {
 
 #[pin_data]
 pub(crate) struct Qp {
-    body: Body,
+    /// Apart, as the two allocations are smaller than the one that both would round up to.
+    body: KBox<Body>,
     /// What the device was last told. It knows nothing of a failure, which is in the sink.
     #[pin]
     attributes: Mutex<QpAttributes>,
@@ -66,7 +67,7 @@ fn parents(device: &Mana, init: &QpInit<'_>, user: Option<&User<'_>>) -> Result<
 
 impl Qp {
     fn number(&self) -> u32 {
-        match &self.body {
+        match &*self.body {
             Body::User(qp) | Body::Kernel(KernelQp { qp, .. }) => qp.id(Slot::Receive),
             Body::Raw(qp) => qp.number(),
             Body::Rss(qp) => qp.number(),
@@ -74,7 +75,7 @@ impl Qp {
     }
 
     fn queues(&self) -> Result<&Queues> {
-        match &self.body {
+        match &*self.body {
             Body::Kernel(qp) => Ok(&qp.queues),
             _ => Err(EINVAL),
         }
@@ -143,6 +144,7 @@ impl rdma::qp::Qp<Mana> for Qp {
             }
             _ => (QpState::Reset, init.port),
         };
+        let body = KBox::new(body, GFP_KERNEL)?;
         let (kind, signal_all) = (init.kind, init.signal_all);
         Ok(pin_init!(Self {
             body,
@@ -172,7 +174,7 @@ impl rdma::qp::Qp<Mana> for Qp {
             roce.port(after.port)?;
         }
         let route = self.route(device, change, &after)?;
-        match &self.body {
+        match &*self.body {
             Body::User(qp) => qp.modify(change, route),
             Body::Kernel(qp) => qp.modify(change, route, &after),
             Body::Raw(_) | Body::Rss(_) => Err(EOPNOTSUPP),
@@ -195,14 +197,14 @@ impl rdma::qp::Qp<Mana> for Qp {
     fn run_deferred(&self, device: &Mana) {
         let mut attributes = self.attributes.lock();
         // A reset since the failure has cancelled what was to follow it.
-        if let (Body::Kernel(qp), true) = (&self.body, self.sink.has_failed()) {
+        if let (Body::Kernel(qp), true) = (&*self.body, self.sink.has_failed()) {
             qp.stop(&mut attributes);
             qp.report_failures(device, &self.sink);
         }
     }
 
     fn describe(&self, details: &mut Details) -> Result {
-        match &self.body {
+        match &*self.body {
             Body::User(qp) | Body::Kernel(KernelQp { qp, .. }) => {
                 let names = [
                     c"sq_id",

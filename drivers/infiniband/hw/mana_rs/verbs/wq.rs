@@ -17,7 +17,7 @@ use rdma::{qp_attr::QpCaps, wq::WqInit};
 
 pub(crate) struct Wq {
     ring: Arc<Lendable>,
-    cq: PacketCq,
+    cq: Arc<PacketCq>,
 }
 
 impl Wq {
