@@ -128,9 +128,12 @@ impl<H: CompletionHandler> CqTable<H> {
 
     /// Sends the interrupts of CQ `id`, which the device has just made, to `target`.
     ///
-    /// Fails with `EPROTO` if the id is out of range or is one that has a target already.
+    /// Fails with `EPROTO` if the id is out of range, is the command channel's, or has a target.
     pub fn attach(self: ArcBorrow<'_, Self>, id: u32, target: H::Target) -> Result<CqSlot<H>> {
-        let slot = self.slot(id).ok_or(EPROTO)?;
+        let slot = self
+            .slot(id)
+            .filter(|_| id != self.device.channel_cq())
+            .ok_or(EPROTO)?;
         let raw = match self.entry(id) {
             Some(entry) => entry,
             None => {

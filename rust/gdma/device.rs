@@ -2,13 +2,16 @@
 
 //! A bound GDMA device, and its command channel.
 
+use crate::reply::ReplyBuffer;
 use kernel::{
     container_of,
     device::Bound,
     error::to_result,
+    new_mutex,
     prelude::*,
-    sync::{Arc, Completion},
+    sync::{Arc, Completion, Mutex},
 };
+use kernel_ext::BoundDevice;
 use rdma_bindings as bindings;
 
 /// Which of a function's two devices this is.
@@ -31,7 +34,10 @@ pub enum Kind {
 #[derive(Clone)]
 pub struct Device(Arc<Inner>);
 
+#[pin_data(PinnedDrop)]
 struct Inner {
+    #[pin]
+    reply: Mutex<ReplyBuffer>,
     auxiliary: *mut bindings::mana_adev,
     released: Arc<Completion>,
 }
@@ -41,8 +47,9 @@ unsafe impl Send for Inner {}
 // SAFETY: Those functions do their own locking.
 unsafe impl Sync for Inner {}
 
-impl Drop for Inner {
-    fn drop(&mut self) {
+#[pinned_drop]
+impl PinnedDrop for Inner {
+    fn drop(self: Pin<&mut Self>) {
         self.released.complete_all();
     }
 }
@@ -64,13 +71,17 @@ impl Device {
         auxiliary: *mut kernel::bindings::auxiliary_device,
     ) -> Result<(Self, Unbind)> {
         let released = Arc::pin_init(Completion::new(), GFP_KERNEL)?;
-        let inner = Inner {
-            // SAFETY: mana.ko embeds each of its auxiliary devices in a `mana_adev`.
-            auxiliary: unsafe { container_of!(auxiliary, bindings::mana_adev, adev) },
-            released: released.clone(),
-        };
+        let reply = ReplyBuffer::new()?;
+        // SAFETY: mana.ko embeds each of its auxiliary devices in a `mana_adev`.
+        let auxiliary = unsafe { container_of!(auxiliary, bindings::mana_adev, adev) };
+        let awaited = released.clone();
+        let inner = pin_init!(Inner {
+            reply <- new_mutex!(reply),
+            auxiliary,
+            released,
+        });
         // INVARIANT: By the caller's promise.
-        Ok((Self(Arc::new(inner, GFP_KERNEL)?), Unbind(released)))
+        Ok((Self(Arc::pin_init(inner, GFP_KERNEL)?), Unbind(awaited)))
     }
 
     pub(crate) fn raw(&self) -> *mut bindings::gdma_dev {
@@ -134,27 +145,55 @@ impl Device {
         unsafe { (*self.channel()).max_req_msg_size as usize }
     }
 
+    fn timeout(&self) -> u32 {
+        // SAFETY: By the type invariant. mana.ko writes this field without a lock.
+        unsafe { (&raw const (*self.channel()).hwc_timeout).read_volatile() }
+    }
+
+    /// Tells whether a command of the function has timed out. Its reply may still come, and mana.ko
+    /// would take that for the reply to a later command.
+    pub fn has_timed_out(&self) -> bool {
+        self.timeout() <= 1
+    }
+
     /// Tells whether mana.ko is resetting the function. It then waits for no reply, and frees its
     /// own DMA memory without one.
     pub fn is_resetting(&self) -> bool {
-        // SAFETY: By the type invariant. mana.ko writes this field without a lock.
-        unsafe { (&raw const (*self.channel()).hwc_timeout).read_volatile() == 0 }
+        // SAFETY: By the type invariant. mana.ko changes the flags atomically.
+        let flags = unsafe { (&raw const (*self.context()).flags).read_volatile() };
+        self.timeout() == 0 && flags & (1 << bindings::GC_IN_SERVICE) != 0
+    }
+
+    /// Returns the id of the command channel's own CQ.
+    pub(crate) fn channel_cq(&self) -> u32 {
+        // SAFETY: By the type invariant the channel is set up.
+        unsafe { (*(*(*self.channel()).cq).gdma_cq).id }
     }
 
     /// Sends a request and waits for the reply, which may be shorter than its buffer.
     ///
     /// If the device reports a failure, `reply` has its header.
     pub fn send(&self, request: &[u8], reply: &mut [u8]) -> Result {
-        // SAFETY: By the type invariant, and each buffer is valid for its length.
-        to_result(unsafe {
-            bindings::mana_gd_send_request(
+        let (request_len, reply_len) = (request.len().try_into()?, reply.len().try_into()?);
+        // SAFETY: By the type invariant. `request` is only read during the call, and `buffer` stays
+        // valid for `reply_len` bytes for as long as mana.ko may write to it.
+        self.0.reply.lock().lend(reply, |buffer| unsafe {
+            let request = request.as_ptr().cast();
+            to_result(bindings::mana_gd_send_request(
                 self.context(),
-                request.len().try_into()?,
-                request.as_ptr().cast(),
-                reply.len().try_into()?,
-                reply.as_mut_ptr().cast(),
-            )
+                request_len,
+                request,
+                reply_len,
+                buffer,
+            ))
         })
+    }
+}
+
+// SAFETY: The parent of a bound auxiliary device is bound, and this always returns the same one.
+unsafe impl BoundDevice for Device {
+    fn bound(&self) -> &kernel::device::Device<Bound> {
+        self.function()
     }
 }
 

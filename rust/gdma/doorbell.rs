@@ -86,7 +86,8 @@ pub struct UserDoorbell {
 
 impl UserDoorbell {
     /// Checks page `index`, which the device has allocated. Fails with `EPROTO` unless it starts a
-    /// system page that holds nothing of the kernel's.
+    /// system page that holds nothing of the kernel's. That it is no other process's page is for
+    /// the device to ensure.
     pub fn new(device: &Device, index: u32) -> Result<Self> {
         let context = device.context();
         // SAFETY: The context is live by the invariant of `Device`.
@@ -100,7 +101,10 @@ impl UserDoorbell {
                 [
                     (*context).hwc.doorbell,
                     (*context).mana.doorbell,
-                    (*device.raw()).doorbell,
+                    match (*context).mana_ib.gdma_context.is_null() {
+                        true => u32::MAX,
+                        false => (*context).mana_ib.doorbell,
+                    },
                 ],
             )
         };

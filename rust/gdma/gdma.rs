@@ -14,6 +14,7 @@ mod device;
 mod doorbell;
 mod eq;
 mod port;
+mod reply;
 mod trace;
 
 pub use bus::{Driver, Registration};

@@ -68,3 +68,8 @@ void shim_rdma_umem_block_iter_start(struct ib_block_iter *iter, struct ib_umem 
 {
 	__rdma_umem_block_iter_start(iter, umem, pgsz);
 }
+
+bool shim_ib_uobject_is_unlisted(const struct ib_uobject *uobject)
+{
+	return list_empty(&uobject->list);
+}

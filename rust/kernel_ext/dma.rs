@@ -2,7 +2,7 @@
 
 //! Coherent DMA memory in two shapes: rings of separate pages, and small blocks from a pool.
 
-use crate::raw_device;
+use crate::{raw_device, BoundDevice};
 use core::ptr::NonNull;
 use kernel::{
     bindings,
@@ -10,7 +10,7 @@ use kernel::{
     dma::{Coherent, DmaAddress},
     page::PAGE_SIZE,
     prelude::*,
-    sync::{aref::ARef, Arc, ArcBorrow},
+    sync::{Arc, ArcBorrow},
 };
 
 const WORD: usize = size_of::<u64>();
@@ -93,7 +93,7 @@ impl Ring {
 /// `raw` is a live pool of `N`-byte blocks for `_device`.
 pub struct Pool<const N: usize> {
     raw: NonNull<bindings::dma_pool>,
-    _device: ARef<Device>,
+    _device: KBox<dyn BoundDevice>,
 }
 
 // SAFETY: A pool belongs to no thread.
@@ -103,15 +103,17 @@ unsafe impl<const N: usize> Sync for Pool<N> {}
 
 impl<const N: usize> Pool<N> {
     /// Creates an empty pool. `N` must be a power of two.
-    pub fn new(name: &CStr, device: &Device<Bound>) -> Result<Arc<Self>> {
+    pub fn new(name: &CStr, device: impl BoundDevice) -> Result<Arc<Self>> {
         const { assert!(N.is_power_of_two()) };
+        let device = KBox::new(device, GFP_KERNEL)?;
         // SAFETY: `name` is a C string, which the pool copies, and `device` is valid.
-        let raw =
-            unsafe { rdma_bindings::dma_pool_create(name.as_char_ptr(), raw_device(device), N) };
+        let raw = unsafe {
+            rdma_bindings::dma_pool_create(name.as_char_ptr(), raw_device(device.bound()), N)
+        };
         // INVARIANT: Created above.
         let pool = Self {
             raw: NonNull::new(raw).ok_or(ENOMEM)?,
-            _device: device.into(),
+            _device: device,
         };
         Ok(Arc::new(pool, GFP_KERNEL)?)
     }

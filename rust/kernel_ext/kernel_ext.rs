@@ -9,7 +9,21 @@ pub mod task;
 pub mod xarray;
 
 use core::mem::ManuallyDrop;
-use kernel::{bindings, device::Device, prelude::*};
+use kernel::{
+    bindings,
+    device::{Bound, Device},
+    prelude::*,
+};
+
+/// An owned proof that a device is bound, for what cannot borrow from the device's probe.
+///
+/// # Safety
+///
+/// [`BoundDevice::bound`] always returns the same device, which stays bound while `self` lives.
+pub unsafe trait BoundDevice: Send + Sync + 'static {
+    /// Returns the device.
+    fn bound(&self) -> &Device<Bound>;
+}
 
 /// Returns the `struct device` that `device` wraps.
 #[inline]

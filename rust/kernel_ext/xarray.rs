@@ -12,7 +12,7 @@ use kernel::{
     error::to_result,
     prelude::*,
     sync::{SpinLockIrq, SpinLockIrqGuard},
-    types::{ForeignOwnable, Opaque},
+    types::{ForeignOwnable, NotThreadSafe, Opaque},
 };
 use rdma_bindings::{XA_MARK_0, XA_PRESENT};
 
@@ -73,6 +73,7 @@ impl<T: ForeignOwnable> IrqXArray<T> {
         Guard {
             array: self,
             _lock: lock.lock(),
+            _unshared: NotThreadSafe,
         }
     }
 
@@ -113,6 +114,8 @@ impl<T: ForeignOwnable> PinnedDrop for IrqXArray<T> {
 pub struct Guard<'a, T: ForeignOwnable> {
     array: &'a IrqXArray<T>,
     _lock: SpinLockIrqGuard<'a, ()>,
+    /// Two threads with one guard could share a value that is only `Send`.
+    _unshared: NotThreadSafe,
 }
 
 impl<T: ForeignOwnable> Guard<'_, T> {

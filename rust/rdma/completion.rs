@@ -2,7 +2,10 @@
 
 //! Work completions, as a poll hands them to a kernel consumer.
 
-use crate::{event::QpSink, wr::WrId};
+use crate::{
+    event::{QpSink, Serial},
+    wr::{Origin, WrId},
+};
 use core::marker::PhantomData;
 use kernel::prelude::*;
 use rdma_bindings as bindings;
@@ -69,6 +72,7 @@ pub struct Completion {
 ///
 /// `entries` is valid for `room` writes during `'a`, and `count` is between 0 and `room`.
 pub struct Completions<'a> {
+    cq: Serial,
     entries: *mut bindings::ib_wc,
     room: c_int,
     count: c_int,
@@ -80,8 +84,9 @@ impl Completions<'_> {
     ///
     /// `entries` is valid for `room` writes while the result is used.
     #[inline]
-    pub(crate) unsafe fn new(entries: *mut bindings::ib_wc, room: c_int) -> Self {
+    pub(crate) unsafe fn new(cq: Serial, entries: *mut bindings::ib_wc, room: c_int) -> Self {
         Self {
+            cq,
             entries,
             room: room.max(0),
             count: 0,
@@ -101,7 +106,7 @@ impl Completions<'_> {
     }
 
     /// Completes the request `id`, which was posted on `qp`. The completion is lost if the array is
-    /// full or the QP has been destroyed.
+    /// full, if the QP has been destroyed, or if `id` is void here.
     #[inline]
     pub fn push<S>(&mut self, qp: &QpSink<S>, id: WrId, completion: &Completion) {
         let mut entry = bindings::ib_wc {
@@ -112,10 +117,14 @@ impl Completions<'_> {
             byte_len: completion.len,
             ..Default::default()
         };
-        if self.is_full() || entry.qp.is_null() {
+        let here = Origin {
+            qp: qp.serial(),
+            cq: self.cq,
+        };
+        if self.is_full() || entry.qp.is_null() || id.origin != here {
             return;
         }
-        entry.__bindgen_anon_1.wr_id = id.into_raw();
+        entry.__bindgen_anon_1.wr_id = id.value;
         let mut flags = match completion.extra {
             Extra::None => 0,
             Extra::Immediate(value) => {

@@ -30,7 +30,7 @@ impl IoPage<'_> {
     /// # Safety
     ///
     /// The whole page frame is registers of the device, which a process may use without harm to the
-    /// kernel or to another process.
+    /// kernel.
     pub unsafe fn new(frame: usize) -> Self {
         Self {
             frame,

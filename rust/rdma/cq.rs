@@ -6,7 +6,7 @@ use crate::{
     completion::Completions,
     details::Details,
     device::{driver, Device},
-    event::{CqSink, Deferred, Owner, WithSink},
+    event::{CqSink, Deferred, Owner, Serial, WithSink},
     object::{to_errno, Object},
     udata::User,
 };
@@ -60,6 +60,15 @@ type Data<D> = WithSink<bindings::ib_cq, <<D as Device>::Cq as Cq<D>>::Shared, <
 pub(crate) unsafe fn data<'a, D: Device>(cq: *mut bindings::ib_cq) -> &'a D::Cq {
     // SAFETY: By the caller's promise.
     &unsafe { Object::<_, Data<D>>::data(cq) }.driver
+}
+
+/// # Safety
+///
+/// `cq` is a live CQ of a `D`.
+#[inline]
+pub(crate) unsafe fn serial<D: Device>(cq: *mut bindings::ib_cq) -> Serial {
+    // SAFETY: By the caller's promise.
+    unsafe { Object::<_, Data<D>>::data(cq) }.sink.serial()
 }
 
 impl<D: Device> Deferred<bindings::ib_cq> for D {
@@ -141,7 +150,12 @@ unsafe extern "C" fn poll_cq<D: Device>(
     entries: *mut bindings::ib_wc,
 ) -> c_int {
     // SAFETY: By the core's contract. `entries` has `room` places.
-    let (cq, mut out) = unsafe { (data::<D>(cq), Completions::new(entries, room)) };
+    let (cq, mut out) = unsafe {
+        (
+            data::<D>(cq),
+            Completions::new(serial::<D>(cq), entries, room),
+        )
+    };
     from_result(|| cq.poll(&mut out).map(|()| out.count()))
 }
 

@@ -13,8 +13,8 @@ use crate::{
     qp, wq,
 };
 use core::ptr::NonNull;
-use kernel::{device::Bound, error::to_result, prelude::*, sync::aref::ARef};
-use kernel_ext::{net::Notifier, raw_device};
+use kernel::{error::to_result, prelude::*};
+use kernel_ext::{net::Notifier, raw_device, BoundDevice};
 use rdma_bindings as bindings;
 
 /// A driver's data for one RDMA device.
@@ -201,13 +201,13 @@ impl Drop for Allocation {
 /// A registered device.
 ///
 /// Dropping it destroys every object on the device, even those of running processes, and then
-/// drops the `D`. That must happen before the parent is unbound.
+/// drops the `D`.
 pub struct Registration<D: Device> {
     // Field order is teardown order.
     _watcher: Notifier<PortWatcher<D>>,
     _device: Allocation,
     _shared: Pin<KBox<Shared<D>>>,
-    _parent: ARef<kernel::device::Device>,
+    _parent: KBox<dyn BoundDevice>,
 }
 
 // SAFETY: Any thread may unregister a device, and `D` is `Send`.
@@ -217,7 +217,7 @@ impl<D: Device> Registration<D> {
     /// Registers a device that does its DMA through `parent`.
     pub fn new(
         module: &'static ThisModule,
-        parent: &kernel::device::Device<Bound>,
+        parent: impl BoundDevice,
         config: Config,
         driver: D,
     ) -> Result<Self> {
@@ -228,6 +228,7 @@ impl<D: Device> Registration<D> {
             return Err(EINVAL);
         }
         let name = kernel::str::CString::try_from_fmt(fmt!("{}_%d", config.name))?;
+        let parent = KBox::new(parent, GFP_KERNEL)?;
         let port_count = u32::try_from(config.ports.len())?;
         let ports = config.ports;
         let shared = KBox::pin(Shared { driver, ports }, GFP_KERNEL)?;
@@ -250,7 +251,7 @@ impl<D: Device> Registration<D> {
             (*raw).num_comp_vectors = config.completion_vectors.into();
             (*raw).phys_port_cnt = port_count;
             let dev: *mut kernel::bindings::device = (&raw mut (*raw).__bindgen_anon_1).cast();
-            (*dev).parent = raw_device(parent);
+            (*dev).parent = raw_device(parent.bound());
         }
         for (number, port) in (1..).zip(&shared.ports) {
             // SAFETY: The device is live.
@@ -259,7 +260,7 @@ impl<D: Device> Registration<D> {
 
         // SAFETY: The device is filled in. `shared` and `parent` outlive its registration.
         to_result(unsafe {
-            bindings::ib_register_device(raw, name.as_char_ptr(), raw_device(parent))
+            bindings::ib_register_device(raw, name.as_char_ptr(), raw_device(parent.bound()))
         })?;
         // INVARIANT: Registered above.
         device.registered = true;
@@ -269,7 +270,7 @@ impl<D: Device> Registration<D> {
             _watcher: Notifier::new(unsafe { PortWatcher::new(device.raw) })?,
             _device: device,
             _shared: shared,
-            _parent: parent.into(),
+            _parent: parent,
         })
     }
 }

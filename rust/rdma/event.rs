@@ -32,6 +32,15 @@ c_enum! {
     }
 }
 
+/// Tells an object from the others that a work request could outlive it into.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Serial(u32);
+
+fn next_serial() -> u32 {
+    static NEXT: Atomic<u32> = Atomic::new(0);
+    NEXT.fetch_add(1, Relaxed)
+}
+
 /// The sink of a QP.
 pub type QpSink<S> = Sink<bindings::ib_qp, S>;
 
@@ -54,6 +63,7 @@ pub struct Sink<C, S> {
     open: SpinLockIrq<bool>,
     #[pin]
     work: Opaque<work_struct>,
+    serial: Atomic<u32>,
     shared: S,
 }
 
@@ -95,6 +105,7 @@ impl<C, S: Default> Sink<C, S> {
             object: Atomic::new(object),
             open <- closed(),
             work <- disabled_work(Self::run_deferred::<T>),
+            serial: Atomic::new(next_serial()),
             shared: S::default(),
         });
         Arc::pin_init(sink, GFP_KERNEL)
@@ -139,6 +150,15 @@ impl<C, S> Sink<C, S> {
         *self.open.lock() = false;
         // SAFETY: The work is initialised.
         unsafe { kernel::bindings::disable_work_sync(self.work.get()) };
+    }
+
+    #[inline]
+    pub(crate) fn serial(&self) -> Serial {
+        Serial(self.serial.load(Relaxed))
+    }
+
+    pub(crate) fn renew_serial(&self) {
+        self.serial.store(next_serial(), Relaxed);
     }
 
     /// Returns the object, or null once it has been destroyed.

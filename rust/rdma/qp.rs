@@ -9,10 +9,10 @@ use crate::{
     event::{Deferred, Owner, QpSink, WithSink},
     object::{to_errno, Object},
     pd,
-    qp_attr::{QpAttributes, QpCaps, QpChange},
+    qp_attr::{QpAttributes, QpCaps, QpChange, QpState},
     udata::User,
     wq::IndirectionTable,
-    wr::{RecvChain, SendChain},
+    wr::{Origin, RecvChain, SendChain},
 };
 use kernel::{error::to_result, prelude::*, sync::Arc};
 use rdma_bindings as bindings;
@@ -76,7 +76,7 @@ pub trait Qp<D: Device>: Sized + Send + Sync {
     fn post_send(&self, chain: &mut SendChain<'_, D>) -> Result;
 
     /// As [`Qp::post_send`], for the receive queue.
-    fn post_recv(&self, chain: &mut RecvChain<'_>) -> Result;
+    fn post_recv(&self, chain: &mut RecvChain<'_, D>) -> Result;
 
     /// Does what [`QpSink::defer`] was called for.
     fn run_deferred(&self, device: &D);
@@ -167,7 +167,11 @@ unsafe extern "C" fn modify_qp<D: Device>(
     to_errno(|| unsafe {
         to_result(bindings::ib_no_udata_io(udata))?;
         let change = QpChange::from_raw(attributes, mask as u32)?;
-        data::<D>(qp).modify(driver((*qp).device), &change)
+        data::<D>(qp).modify(driver((*qp).device), &change)?;
+        if change.state() == Some(QpState::Reset) {
+            Object::<_, Data<D>>::data(qp).sink.renew_serial();
+        }
+        Ok(())
     })
 }
 
@@ -203,6 +207,24 @@ unsafe extern "C" fn query_qp<D: Device>(
     0
 }
 
+/// # Safety
+///
+/// `qp` is a live QP of a `D`, and `cq` is null or one of its CQs.
+#[inline]
+unsafe fn origin<D: Device>(qp: *mut bindings::ib_qp, cq: *mut bindings::ib_cq) -> Origin {
+    // SAFETY: By the caller's promise.
+    unsafe {
+        let qp = Object::<_, Data<D>>::data(qp).sink.serial();
+        // No CQ has the serial of a QP.
+        let cq = if cq.is_null() {
+            qp
+        } else {
+            cq::serial::<D>(cq)
+        };
+        Origin { qp, cq }
+    }
+}
+
 /// A post has succeeded exactly if no request is left.
 ///
 /// # Safety
@@ -228,7 +250,7 @@ unsafe extern "C" fn post_send<D: Device>(
 ) -> c_int {
     // SAFETY: By the core's contract.
     unsafe {
-        let mut chain = SendChain::new(qp, first);
+        let mut chain = SendChain::new(qp, origin::<D>(qp, (*qp).send_cq), first);
         let result = data::<D>(qp).post_send(&mut chain);
         finish_post(result, chain.rest(), bad)
     }
@@ -244,7 +266,7 @@ unsafe extern "C" fn post_recv<D: Device>(
 ) -> c_int {
     // SAFETY: By the core's contract.
     unsafe {
-        let mut chain = RecvChain::new(first);
+        let mut chain = RecvChain::new(qp, origin::<D>(qp, (*qp).recv_cq), first);
         let result = data::<D>(qp).post_recv(&mut chain);
         finish_post(result, chain.rest(), bad)
     }

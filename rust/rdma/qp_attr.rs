@@ -188,6 +188,10 @@ impl QpChange {
         &self.values
     }
 
+    pub(crate) fn state(&self) -> Option<QpState> {
+        (self.mask & bindings::IB_QP_STATE != 0).then_some(self.values.state)
+    }
+
     /// Returns the first PSN of the send queue, if it is being set.
     pub fn sq_psn(&self) -> Option<u32> {
         (self.mask & bindings::IB_QP_SQ_PSN != 0).then_some(self.values.sq_psn)

@@ -89,10 +89,9 @@ impl Umem {
     /// Picks the best of the page sizes below 4 GiB in the bitmap `sizes`, for a device that will
     /// know the first byte as `iova`. Fails with `EINVAL` if none can map the memory.
     pub fn into_pages(self, sizes: u64, iova: u64) -> Result<UserPages> {
-        let raw = self.0.as_ptr();
+        let (raw, sizes) = (self.0.as_ptr(), sizes as u32 as c_ulong);
         // SAFETY: The umem is live, and `self` has the only access to it.
-        let page_size =
-            unsafe { bindings::ib_umem_find_best_pgsz(raw, sizes as u32 as c_ulong, iova) } as u32;
+        let page_size = unsafe { bindings::ib_umem_find_best_pgsz(raw, sizes, iova) } as u32;
         if page_size == 0 {
             // The release counts pages from `iova`, which the search has overwritten.
             // SAFETY: As above.

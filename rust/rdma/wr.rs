@@ -6,6 +6,7 @@ use crate::{
     ah,
     completion::Extra,
     device::Device,
+    event::Serial,
     mr::{self, Access, Mapping},
     qp::QpType,
 };
@@ -13,42 +14,20 @@ use core::marker::PhantomData;
 use kernel::prelude::*;
 use rdma_bindings as bindings;
 
+/// Which QP a request was posted on, since its last reset, and which CQ it must complete on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Origin {
+    pub(crate) qp: Serial,
+    pub(crate) cq: Serial,
+}
+
 /// The right to complete one work request.
 ///
-/// The consumer takes the value for a pointer. So it cannot be made up or copied, and only
-/// accepting a request gives one.
-pub struct WrId(u64);
-
-impl WrId {
-    #[inline]
-    pub(crate) fn into_raw(self) -> u64 {
-        self.0
-    }
-}
-
-/// A work request that the driver may take on.
-pub struct Offer<'a, W> {
-    id: u64,
-    cursor: &'a mut *const W,
-    following: *const W,
-}
-
-impl<'a, W> Offer<'a, W> {
-    #[inline]
-    fn new(id: u64, cursor: &'a mut *const W, following: *const W) -> Self {
-        Self {
-            id,
-            cursor,
-            following,
-        }
-    }
-
-    /// Takes on the request, and moves its chain to the next one.
-    #[inline]
-    pub fn accept(self) -> WrId {
-        *self.cursor = self.following;
-        WrId(self.id)
-    }
+/// The consumer takes the value for a pointer. So it cannot be made up or copied, only accepting a
+/// request gives one, and it is void for any other QP or CQ, or after a reset.
+pub struct WrId {
+    pub(crate) value: u64,
+    pub(crate) origin: Origin,
 }
 
 /// A buffer of a work request: `struct ib_sge`.
@@ -128,62 +107,104 @@ pub struct SendWr<'a, D: Device> {
     pub solicited: bool,
 }
 
-/// The requests of one `ib_post_send`. Those not accepted go back to the consumer.
+/// The requests of one post, of type `W`. Those not accepted go back to the consumer.
 ///
 /// # Invariants
 ///
-/// `qp` is a live QP of a `D`. `next` is null or heads a list of requests for it, which does not
-/// change during `'a`. Each request is within the structure that its opcode and the QP's type call
-/// for, and the objects that it names are live.
-pub struct SendChain<'a, D> {
+/// `qp` is a live QP of a `D`, and `next` is null or heads a list of requests for it. Until it is
+/// accepted, a request does not change, and the objects that it names are live. A send is within
+/// the structure that its opcode and the QP's type call for.
+pub struct Chain<'a, D, W> {
     qp: *mut bindings::ib_qp,
-    next: *const bindings::ib_send_wr,
+    origin: Origin,
+    next: *const W,
     _call: PhantomData<&'a D>,
 }
 
-impl<'a, D: Device> SendChain<'a, D> {
+/// The requests of one `ib_post_send`.
+pub type SendChain<'a, D> = Chain<'a, D, bindings::ib_send_wr>;
+
+/// The requests of one `ib_post_recv`.
+pub type RecvChain<'a, D> = Chain<'a, D, bindings::ib_recv_wr>;
+
+impl<'a, D, W> Chain<'a, D, W> {
     /// # Safety
     ///
     /// The arguments meet the type invariant.
     #[inline]
-    pub(crate) unsafe fn new(qp: *mut bindings::ib_qp, next: *const bindings::ib_send_wr) -> Self {
+    pub(crate) unsafe fn new(qp: *mut bindings::ib_qp, origin: Origin, next: *const W) -> Self {
         Self {
             qp,
+            origin,
             next,
             _call: PhantomData,
         }
     }
 
     #[inline]
-    pub(crate) fn rest(self) -> *const bindings::ib_send_wr {
+    pub(crate) fn rest(self) -> *const W {
         self.next
     }
 
     /// Returns the first request that has not been accepted.
     #[inline]
-    pub fn peek(&mut self) -> Result<Option<(SendWr<'a, D>, Offer<'_, bindings::ib_send_wr>)>> {
-        let raw = self.next;
-        if raw.is_null() {
-            return Ok(None);
+    pub fn peek(&mut self) -> Option<Offer<'_, 'a, D, W>> {
+        (!self.next.is_null()).then_some(Offer(self))
+    }
+}
+
+/// A work request that the driver may take on.
+///
+/// Once it has, another CPU may complete and free the request. So what it lends ends there.
+///
+/// # Invariants
+///
+/// The chain is not empty.
+pub struct Offer<'c, 'a, D, W>(&'c mut Chain<'a, D, W>);
+
+impl<D, W> Offer<'_, '_, D, W> {
+    #[inline]
+    fn advance(self, value: u64, following: *const W) -> WrId {
+        self.0.next = following;
+        WrId {
+            value,
+            origin: self.0.origin,
         }
-        // SAFETY: By the type invariant. Both members of the union are plain bits.
-        let (request, id, following) = unsafe {
-            (
-                self.decode(raw)?,
-                (*raw).__bindgen_anon_1.wr_id,
-                (*raw).next,
-            )
-        };
-        Ok(Some((request, Offer::new(id, &mut self.next, following))))
+    }
+}
+
+impl<D> Offer<'_, '_, D, bindings::ib_recv_wr> {
+    /// Returns the request's buffers.
+    #[inline]
+    pub fn sges(&self) -> Result<&[Sge]> {
+        // SAFETY: By the invariants of `self` and its chain.
+        unsafe { sges((*self.0.next).sg_list, (*self.0.next).num_sge) }
     }
 
-    /// # Safety
-    ///
-    /// `raw` is a request of this chain.
+    /// Takes on the request, and moves its chain to the next one.
     #[inline]
-    unsafe fn decode(&self, raw: *const bindings::ib_send_wr) -> Result<SendWr<'a, D>> {
-        // SAFETY: By the type invariant. The opcode decides which structure and union member is
-        // read. An object of the QP's own device belongs to a `D`.
+    pub fn accept(self) -> WrId {
+        let raw = self.0.next;
+        // SAFETY: By the invariants of `self` and its chain. The union holds plain bits.
+        unsafe { self.advance((*raw).__bindgen_anon_1.wr_id, (*raw).next) }
+    }
+}
+
+impl<D: Device> Offer<'_, '_, D, bindings::ib_send_wr> {
+    /// Takes on the request, and moves its chain to the next one.
+    #[inline]
+    pub fn accept(self) -> WrId {
+        let raw = self.0.next;
+        // SAFETY: By the invariants of `self` and its chain. The union holds plain bits.
+        unsafe { self.advance((*raw).__bindgen_anon_1.wr_id, (*raw).next) }
+    }
+
+    /// Returns what the request asks for.
+    #[inline]
+    pub fn request(&self) -> Result<SendWr<'_, D>> {
+        let (qp, raw) = (self.0.qp, self.0.next);
+        // SAFETY: By the invariants of `self` and its chain. The opcode decides which structure and
+        // union member is read. An object of the QP's own device belongs to a `D`.
         unsafe {
             let flag = |flag: c_int| (*raw).send_flags & flag != 0;
             let remote = || {
@@ -194,15 +215,15 @@ impl<'a, D: Device> SendChain<'a, D> {
                 }
             };
             let immediate = || u32::from_be((*raw).ex.imm_data);
-            let local_key = || (*(*self.qp).pd).local_dma_lkey;
-            let kind = QpType::try_from((*self.qp).qp_type)?;
+            let local_key = || (*(*qp).pd).local_dma_lkey;
+            let kind = QpType::try_from((*qp).qp_type)?;
             let mut buffers = true;
 
             let operation = match (kind, (*raw).opcode) {
                 _ if flag(bindings::IB_SEND_INLINE) => Operation::Other,
                 (QpType::Ud | QpType::Gsi, bindings::IB_WR_SEND) => {
                     let raw = raw.cast::<bindings::ib_ud_wr>();
-                    if (*raw).ah.is_null() || (*(*raw).ah).device != (*self.qp).device {
+                    if (*raw).ah.is_null() || (*(*raw).ah).device != (*qp).device {
                         return Err(EINVAL);
                     }
                     Operation::Datagram {
@@ -239,7 +260,7 @@ impl<'a, D: Device> SendChain<'a, D> {
                 }
                 (QpType::Rc, bindings::IB_WR_REG_MR) => {
                     let raw = raw.cast::<bindings::ib_reg_wr>();
-                    if (*raw).mr.is_null() || (*(*raw).mr).device != (*self.qp).device {
+                    if (*raw).mr.is_null() || (*(*raw).mr).device != (*qp).device {
                         return Err(EINVAL);
                     }
                     buffers = false;
@@ -267,45 +288,5 @@ impl<'a, D: Device> SendChain<'a, D> {
                 solicited: flag(bindings::IB_SEND_SOLICITED),
             })
         }
-    }
-}
-
-/// The requests of one `ib_post_recv`. Those not accepted go back to the consumer.
-///
-/// # Invariants
-///
-/// `next` is null or heads a list of requests that does not change during `'a`.
-pub struct RecvChain<'a> {
-    next: *const bindings::ib_recv_wr,
-    _call: PhantomData<&'a ()>,
-}
-
-impl RecvChain<'_> {
-    /// # Safety
-    ///
-    /// `next` meets the type invariant.
-    #[inline]
-    pub(crate) unsafe fn new(next: *const bindings::ib_recv_wr) -> Self {
-        Self {
-            next,
-            _call: PhantomData,
-        }
-    }
-
-    #[inline]
-    pub(crate) fn rest(self) -> *const bindings::ib_recv_wr {
-        self.next
-    }
-
-    /// Returns the buffers of the first request that has not been accepted.
-    #[inline]
-    pub fn peek(&mut self) -> Result<Option<(&[Sge], Offer<'_, bindings::ib_recv_wr>)>> {
-        // SAFETY: By the type invariant.
-        let Some(raw) = (unsafe { self.next.as_ref() }) else {
-            return Ok(None);
-        };
-        // SAFETY: By the type invariant. Both members of the union are plain bits.
-        let (sges, id) = unsafe { (sges(raw.sg_list, raw.num_sge)?, raw.__bindgen_anon_1.wr_id) };
-        Ok(Some((sges, Offer::new(id, &mut self.next, raw.next))))
     }
 }

@@ -217,7 +217,9 @@ unsafe extern "C" fn dereg_mr<D: Device>(
     // SAFETY: By the core's contract. `register` made the region, whose data is not pinned.
     to_errno(|| unsafe {
         to_result(bindings::ib_no_udata_io(udata))?;
-        if Udata::new(udata).is_some_and(|udata| udata.is_system_call()) {
+        // The core can deal with a failure only if it is not undoing the region's creation.
+        let is_published = || !bindings::ib_uobject_is_unlisted((*mr).__bindgen_anon_1.uobject);
+        if Udata::new(udata).is_some_and(|udata| udata.is_system_call()) && is_published() {
             (*MrObject::<D>::slot(mr)).revoke()?;
         }
         MrObject::<D>::free(mr);

@@ -57,7 +57,7 @@ impl Binding {
         let drain = Drain(channel.clone());
         let (mana, config) = Mana::new(&channel)?;
         Ok(Self {
-            _registration: Registration::new(module, channel.device.function(), config, mana)?,
+            _registration: Registration::new(module, channel.device.clone(), config, mana)?,
             flush_gsi,
             _drain: drain,
             _membership: membership,

@@ -32,7 +32,7 @@ impl Roce {
     fn new(channel: &Arc<Channel>, caps: &Caps) -> Result<Self> {
         let device = &channel.device;
         let mut roce = Self {
-            addresses: AddressPool::new(c"mana_rs_av", device.function())?,
+            addresses: AddressPool::new(c"mana_rs_av", device.clone())?,
             kernel_page: gdma::Doorbell::new(device)?,
             adapter: Adapter::new(channel, caps)?,
             ports: KVec::new(),

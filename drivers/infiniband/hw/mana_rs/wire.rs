@@ -65,7 +65,9 @@ pub(crate) const MASK_24: u32 = 0xff_ffff;
 pub(crate) const STATUS_MORE_ENTRIES: u32 = 0x105;
 
 /// The body of a request.
-pub(crate) trait Command: IntoBytes + Immutable + Copy + Send + Sync + 'static {
+pub(crate) trait Command:
+    FromBytes + IntoBytes + Immutable + Copy + Send + Sync + 'static
+{
     const NAME: &'static CStr;
     const CODE: u32;
     const TO: Recipient;
@@ -145,7 +147,7 @@ bodies! {
     }
 }
 
-#[derive(IntoBytes, zerocopy_derive::Immutable)]
+#[derive(FromBytes, IntoBytes, zerocopy_derive::Immutable)]
 #[repr(C, packed)]
 pub(crate) struct Request<C> {
     header: RequestHeader,
@@ -175,6 +177,13 @@ impl<C: Command> Request<C> {
             },
             body: *body,
         }
+    }
+}
+
+/// Sets the field of a framed request that the device echoes in its reply.
+pub(crate) fn set_activity(request: &mut [u8], tag: u32) {
+    if let Some(field) = request.get_mut(core::mem::offset_of!(RequestHeader, activity)..) {
+        let _ = tag.write_to_prefix(field);
     }
 }
 

@@ -59,7 +59,7 @@ impl Poller {
         sink: &Arc<CqSink>,
     ) -> Result<Arc<Self>> {
         let cursor = Cursor::new((ring.size() / cqe::SIZE).try_into()?);
-        sink.disarm();
+        sink.require_arming();
         let poller = pin_init!(Self {
             qps <- IrqXArray::new(),
             reader <- new_spinlock_irq!(Reader { cursor, unfinished: None, overrun: false }, "mana_rs::cq"),
@@ -123,8 +123,9 @@ impl Poller {
         };
 
         reader.unfinished = reader.unfinished.filter(|&key| has_more(key, out, false));
-        loop {
-            if out.is_full() {
+        // Interrupts are off, so a device that never stops writing must not keep this going.
+        for budget in (0..=reader.cursor.entries + 1).rev() {
+            if out.is_full() || budget == 0 {
                 return;
             }
             let Some((trailer, body)) = self.read(&mut reader) else {
@@ -133,7 +134,10 @@ impl Poller {
             let Some(source) = trailer.source() else {
                 continue;
             };
-            match qps.get(source.key()).map(|qp| qp.take(source, &body, out)) {
+            match qps
+                .get(source.key())
+                .map(|qp| qp.take(self, source, &body, out))
+            {
                 Some(Leftover::Sends(key)) => reader.unfinished = Some(key),
                 Some(Leftover::Flush(key)) => qps.mark(key),
                 Some(Leftover::Nothing) | None => {}
@@ -224,6 +228,7 @@ impl Poller {
         key: u32,
         qp: &Arc<Queues>,
     ) -> Result<Membership> {
+        self.sink.mark_used();
         self.qps.insert(key, qp.clone())?;
         Ok(Membership {
             cq: self.into(),

@@ -118,7 +118,7 @@ impl Queues {
         result
     }
 
-    pub(crate) fn post_recv(&self, chain: &mut RecvChain<'_>) -> Result {
+    pub(crate) fn post_recv(&self, chain: &mut RecvChain<'_, Mana>) -> Result {
         let mut queue = self.receive.queue.lock();
         let (result, mode) = (queue.post(chain, &self.page), queue.mode);
         drop(queue);
@@ -184,14 +184,29 @@ impl Queues {
         self.receive.cq.disown(self.keys());
     }
 
-    /// Applies a CQE of this QP. `out` must have room for one completion.
+    /// Applies a CQE of this QP that was in `cq`. `out` must have room for one completion.
     #[inline]
-    pub(super) fn take(&self, source: Source, cqe: &Body, out: &mut Completions<'_>) -> Leftover {
+    pub(super) fn take(
+        &self,
+        cq: &Poller,
+        source: Source,
+        cqe: &Body,
+        out: &mut Completions<'_>,
+    ) -> Leftover {
         let slot = match source.is_send {
             _ if self.connected => source.rc_slot(),
             true => Slot::Send,
             false => Slot::Receive,
         };
+        let own_cq = match slot {
+            Slot::Receive | Slot::Responses => &self.receive.cq,
+            Slot::Send | Slot::Memory | Slot::Reads => &self.send.cq,
+        };
+        if !core::ptr::eq(cq, &**own_cq) {
+            // Its completion would reach the wrong consumer, and without it the QP is stuck.
+            events::fail(&self.sink);
+            return Leftover::Nothing;
+        }
         if let Some((error, at)) = cqe.error() {
             return self.take_error(slot, error, at, out);
         }

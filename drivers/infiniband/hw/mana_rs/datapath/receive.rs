@@ -4,6 +4,7 @@
 
 use super::{fifo::Fifo, ring::WorkRing, Mode};
 use crate::{
+    device::Mana,
     hw::events::QpSink,
     wire::{
         cqe::{Body, Report},
@@ -31,6 +32,8 @@ struct Request {
     id: WrId,
     /// Where its entry starts.
     position: u32,
+    /// How many bytes its buffers hold.
+    room: u32,
 }
 
 pub(super) struct ReceiveQueue {
@@ -63,15 +66,18 @@ impl ReceiveQueue {
         }
     }
 
-    pub(super) fn post(&mut self, chain: &mut RecvChain<'_>, page: &Doorbell) -> Result {
+    pub(super) fn post(&mut self, chain: &mut RecvChain<'_, Mana>, page: &Doorbell) -> Result {
         let result = self.write(chain, page);
         self.ring.ring(page);
         result
     }
 
-    fn write(&mut self, chain: &mut RecvChain<'_>, page: &Doorbell) -> Result {
-        while let Some((sges, offer)) = chain.peek()? {
-            let (sges, count) = wqe::sge_list(sges, self.max_sges)?;
+    fn write(&mut self, chain: &mut RecvChain<'_, Mana>, page: &Doorbell) -> Result {
+        while let Some(offer) = chain.peek() {
+            let (sges, count) = wqe::sge_list(offer.sges()?, self.max_sges)?;
+            let room = sges
+                .iter()
+                .fold(0, |room, sge| sge.len.saturating_add(room));
             let position = match self.mode {
                 Mode::Refusing => return Err(EINVAL),
                 _ if self.requests.is_full() => return Err(ENOMEM),
@@ -85,6 +91,7 @@ impl ReceiveQueue {
             self.requests.push(Request {
                 id: offer.accept(),
                 position,
+                room,
             });
             if self.ring.must_ring() {
                 self.ring.ring(page);
@@ -95,7 +102,20 @@ impl ReceiveQueue {
 
     #[inline]
     fn complete(&mut self, qp: &QpSink, out: &mut Completions<'_>, completion: &Completion) {
-        if let Some(request) = self.requests.pop() {
+        let Some(request) = self.requests.pop() else {
+            return;
+        };
+        // Consumers trust the length. That of a write is not about the request's buffers.
+        if completion.opcode == Opcode::Receive && completion.len > request.room {
+            out.push(
+                qp,
+                request.id,
+                &Completion {
+                    status: Status::LocalLength,
+                    ..EMPTY
+                },
+            );
+        } else {
             out.push(qp, request.id, completion);
         }
     }

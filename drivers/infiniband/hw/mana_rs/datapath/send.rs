@@ -114,7 +114,8 @@ impl SendQueue {
 
     fn write(&mut self, chain: &mut SendChain<'_, Mana>) -> Result {
         let mut datagram_mtu = None;
-        while let Some((mut wr, offer)) = chain.peek()? {
+        while let Some(offer) = chain.peek() {
+            let mut wr = offer.request()?;
             wr.signaled |= self.signal_all;
             let at = self.tracker.posted();
             let posted = match (self.mode, &mut self.transport) {
@@ -130,12 +131,13 @@ impl SendQueue {
                     datagram::write(&mut self.ring, &wr, *max_sges, mtu, at)?
                 }
             };
+            let signaled = wr.signaled;
             let request = Request {
                 id: offer.accept(),
                 opcode: posted.opcode,
                 len: posted.len,
             };
-            self.tracker.push(request, posted.span, wr.signaled);
+            self.tracker.push(request, posted.span, signaled);
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 //! Typed commands over mana.ko's command channel.
 
 use super::{backlog::Backlog, function::Function};
-use crate::wire::{Command, Reply, Request};
+use crate::wire::{self, Command, Reply, Request};
 use gdma::CommandTrace;
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::task::Task;
@@ -36,17 +36,31 @@ impl Channel {
 
     /// Sends `command`, and waits for its reply.
     pub(super) fn send<C: Command>(&self, command: &C) -> Result<C::Reply> {
-        let request = Request::new(command, self.device.id(), 0);
-        self.exchange::<C>(request.as_bytes(), 0)
+        let mut request = Request::new(command, self.device.id(), 0);
+        self.exchange::<C>(request.as_mut_bytes(), 0)
     }
 
     /// Sends a framed `C`, whose reply must have status `expected`.
-    pub(super) fn exchange<C: Command>(&self, request: &[u8], expected: u32) -> Result<C::Reply> {
+    pub(super) fn exchange<C: Command>(
+        &self,
+        request: &mut [u8],
+        expected: u32,
+    ) -> Result<C::Reply> {
         let mut reply = Reply::<C::Reply>::blank(C::MISSING);
+        // Only once a late reply can turn up is the device relied on to echo a tag.
+        let tag = self
+            .device
+            .has_timed_out()
+            .then(|| self.function.next_tag());
+        if let Some(tag) = tag {
+            wire::set_activity(request, tag);
+        }
         let trace = CommandTrace::start();
         let sent = self.device.send(request, reply.as_mut_bytes());
         let status = reply.header.status;
         let result = match sent {
+            Err(ETIMEDOUT) => sent,
+            _ if self.device.has_timed_out() && tag != Some(reply.header.activity) => Err(EIO),
             Ok(()) if status != expected => Err(EIO),
             // Without a status, it is mana.ko that has rejected the reply.
             Err(EPROTO) if status == 0 => Err(EIO),

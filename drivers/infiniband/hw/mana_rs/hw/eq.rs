@@ -6,7 +6,7 @@ use super::channel::Channel;
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{Atomic, Full, Relaxed},
+        atomic::{Acquire, AtomicFlag, Full, Relaxed, Release},
         Arc, ArcBorrow,
     },
 };
@@ -15,29 +15,38 @@ use kernel::{
 ///
 /// The kernel's consumers get one call for each time that they arm, so that a late interrupt for
 /// the last owner of a CQ's id reaches nobody. A process arms the device directly, unseen.
-pub(crate) struct Gate(Atomic<u32>);
+pub(crate) struct Gate {
+    always_open: AtomicFlag,
+    armed: AtomicFlag,
+    /// The core arms a CQ before it is ready for a call, but that is before the CQ has a QP.
+    used: AtomicFlag,
+}
 
 impl Gate {
-    const ALWAYS_OPEN: u32 = 0;
-    const CLOSED: u32 = 1;
-    const ARMED: u32 = 2;
+    pub(crate) fn require_arming(&self) {
+        self.always_open.store(false, Relaxed);
+    }
 
-    pub(crate) fn disarm(&self) {
-        self.0.store(Self::CLOSED, Relaxed);
+    pub(crate) fn mark_used(&self) {
+        self.used.store(true, Release);
     }
 
     pub(crate) fn arm(&self) {
-        self.0.xchg(Self::ARMED, Full);
+        self.armed.xchg(true, Full);
     }
 
     fn pass(&self) -> bool {
-        self.0.cmpxchg(Self::ARMED, Self::CLOSED, Full) != Err(Self::CLOSED)
+        self.always_open.load(Relaxed) || (self.used.load(Acquire) && self.armed.xchg(false, Full))
     }
 }
 
 impl Default for Gate {
     fn default() -> Self {
-        Self(Atomic::new(Self::ALWAYS_OPEN))
+        Self {
+            always_open: AtomicFlag::new(true),
+            armed: AtomicFlag::new(false),
+            used: AtomicFlag::new(false),
+        }
     }
 }
 

@@ -40,7 +40,15 @@ pub(crate) struct Function {
     pub(crate) commands_failed: Count,
     #[pin]
     pub(crate) failure_log: RateLimit,
+    tags: Atomic<u32>,
     pci: ARef<Device>,
+}
+
+impl Function {
+    /// Returns a tag for a command. mana.ko counts its own from 1, so these have the top bit set.
+    pub(super) fn next_tag(&self) -> u32 {
+        self.tags.fetch_add(1, Relaxed) | (1 << 31)
+    }
 }
 
 /// The functions that have a bound device, each listed once for each such device.
@@ -71,6 +79,7 @@ impl Functions {
                     events_unknown: Count::new(),
                     commands_failed: Count::new(),
                     failure_log <- RateLimit::new(),
+                    tags: Atomic::new(0),
                     pci: pci.into(),
                 });
                 Arc::pin_init(function, GFP_KERNEL)?

@@ -190,7 +190,7 @@ impl rdma::qp::Qp<Mana> for Qp {
         self.queues()?.post_send(chain)
     }
 
-    fn post_recv(&self, chain: &mut RecvChain<'_>) -> Result {
+    fn post_recv(&self, chain: &mut RecvChain<'_, Mana>) -> Result {
         self.queues()?.post_recv(chain)
     }
 

@@ -45,7 +45,7 @@ pub(crate) struct Shape {
 
 /// One message of a region.
 pub(crate) struct Message<'a> {
-    pub(crate) bytes: &'a [u8],
+    pub(crate) bytes: &'a mut [u8],
     /// What the device answers if all is well.
     pub(crate) status: u32,
 }
@@ -105,7 +105,7 @@ impl<I: ExactSizeIterator<Item = u64>> Messages<I> {
         header.as_mut_bytes().copy_from_slice(request.as_bytes());
         let words = header.len() + listed;
         Ok(Message {
-            bytes: self.buffer[..words].as_bytes(),
+            bytes: self.buffer[..words].as_mut_bytes(),
             status: if self.pages.len() == 0 {
                 0
             } else {
