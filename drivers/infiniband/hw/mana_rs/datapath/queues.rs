@@ -194,7 +194,7 @@ impl Queues {
         out: &mut Completions<'_>,
     ) -> Leftover {
         let slot = match source.is_send {
-            _ if self.connected => source.rc_slot(),
+            _ if self.connected => cqe.rc_slot().unwrap_or(source.rc_slot()),
             true => Slot::Send,
             false => Slot::Receive,
         };

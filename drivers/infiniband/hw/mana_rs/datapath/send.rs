@@ -149,14 +149,13 @@ impl SendQueue {
             return self.tracker.finish_one(cqe.datagram_sent());
         };
         match cqe.report() {
-            Some(Report::Acknowledged(psn)) => {
-                self.tracker.reach(Lane::Packets, psn + 1);
-                if self.mode == Mode::Posting {
-                    connection.arm(page, self.tracker.next_arm());
-                }
-            }
-            Some(Report::MemoryDone(fsn)) => self.tracker.reach(Lane::Memory, fsn + 1),
-            Some(Report::Received { .. }) | None => {}
+            Some(Report::Acknowledged(psn)) => self.tracker.reach(Lane::Packets, psn + 1),
+            Some(Report::Unacknowledged) => {}
+            Some(Report::MemoryDone(fsn)) => return self.tracker.reach(Lane::Memory, fsn + 1),
+            Some(Report::Received { .. }) | None => return,
+        }
+        if self.mode == Mode::Posting {
+            connection.arm(page, self.tracker.next_arm());
         }
     }
 

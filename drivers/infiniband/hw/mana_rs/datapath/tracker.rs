@@ -198,7 +198,7 @@ impl<T> Tracker<T> {
                 _ if self.past_failure => return Some(ErrorCode::FLUSHED),
                 _ if entry.error != ErrorCode::NONE => return Some(entry.error),
                 true if entry.signaled => return Some(ErrorCode::NONE),
-                true => self.entries.pop(),
+                true => self.pop(),
                 false => return flush.then_some(ErrorCode::FLUSHED),
             };
         }
@@ -208,6 +208,10 @@ impl<T> Tracker<T> {
     #[inline]
     pub(super) fn pop(&mut self) -> Option<T> {
         let entry = self.entries.pop()?;
+        // Key operations that the device never reports must not leave their lane behind.
+        if entry.is_finished(&self.finished) {
+            self.finished.fsn = self.finished.fsn.max(entry.end.fsn);
+        }
         self.past_failure |= self.stopped && entry.error != ErrorCode::NONE;
         Some(entry.request)
     }

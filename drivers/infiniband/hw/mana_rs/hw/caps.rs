@@ -37,6 +37,9 @@ const ETHERNET_SEND_SGES: u32 = 30;
 const RECEIVE_SGES: u32 = 15;
 const KERNEL_SEND_SGES: u32 = 29;
 
+/// Enough for the core's management CQ, which is made without a look at `max_cqe`.
+const MANAGEMENT_CQ_ENTRIES: u32 = 1024;
+
 pub(crate) struct Caps {
     pub(crate) attributes: Attributes,
     features: u64,
@@ -61,11 +64,10 @@ impl Caps {
         // A reply that was cut short leaves the limits at zero.
         let Attributes {
             max_qp_wr,
-            max_mr,
             max_recv_sge,
             ..
         } = caps.attributes;
-        if max_qp_wr == 0 || max_mr == 0 || max_recv_sge == 0 {
+        if max_qp_wr == 0 || max_recv_sge == 0 {
             dev_err!(device, "the device reports no usable limits\n");
             return Err(EPROTO);
         }
@@ -121,7 +123,9 @@ impl Caps {
         }
         if caps.has_kernel_rc() {
             // The longer head of an extended WQE takes the place of one SGE.
-            caps.attributes.max_send_sge = limits.send_sges.saturating_sub(1);
+            let send_sges = limits.send_sges.saturating_sub(1);
+            caps.attributes.max_send_sge = send_sges;
+            caps.attributes.max_sge_rd = limits.recv_sges.min(send_sges);
             caps.attributes.max_fast_reg_page_list_len = extended::MAX_PAGES;
         }
         caps
@@ -158,8 +162,12 @@ impl Caps {
         self.has(feature::EXTENDED_WQES | feature::POWER_OF_TWO_SQ)
     }
 
-    pub(crate) fn check_cq(&self, entries: u32) -> Result {
+    pub(crate) fn check_user_cq(&self, entries: u32) -> Result {
         require(entries <= self.attributes.max_cqe)
+    }
+
+    pub(crate) fn check_kernel_cq(&self, entries: u32) -> Result {
+        require(entries <= self.attributes.max_cqe.max(MANAGEMENT_CQ_ENTRIES))
     }
 
     /// Returns what a process's QP or work queue gets when it asks for `asked`.
@@ -285,9 +293,9 @@ mod tests {
             ] {
                 assert_eq!(caps.grant_user_qp(&asked).err(), Some(EINVAL));
             }
-            assert_eq!(caps.check_cq(1024 + past), Err(EINVAL));
+            assert_eq!(caps.check_user_cq(1024 + past), Err(EINVAL));
         }
-        assert_eq!(caps.check_cq(1024), Ok(()));
+        assert_eq!(caps.check_user_cq(1024), Ok(()));
         assert!(caps.grant_kernel_qp(&LARGEST).is_err());
         assert_eq!(
             caps.grant_kernel_qp(&QpCaps {

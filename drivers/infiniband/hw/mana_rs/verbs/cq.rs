@@ -20,7 +20,7 @@ use kernel_ext::dma::Ring;
 use mana_abi as abi;
 use rdma::{completion::Completions, cq::CqInit, details::Details};
 
-const MIN_ENTRIES: u32 = (PAGE_SIZE / cqe::SIZE) as u32;
+const PAGE_ENTRIES: u32 = (PAGE_SIZE / cqe::SIZE) as u32;
 
 pub(crate) struct Cq {
     kind: Kind,
@@ -59,11 +59,13 @@ impl Cq {
 
     fn for_user(device: &Mana, init: &CqInit, sink: &Arc<CqSink>, user: &User<'_>) -> Result<Self> {
         let CqInit { entries, vector } = *init;
+        device.caps.check_user_cq(entries)?;
         let request: abi::mana_ib_create_cq =
             user.request(offset_of!(abi::mana_ib_create_cq, comp_mask))?;
         check_flags(request.comp_mask.into(), abi::MANA_IB_CREATE_RNIC_CQ)?;
-        // The process has made the ring, so its size cannot be rounded up here.
-        if entries < MIN_ENTRIES || !entries.is_power_of_two() {
+        // The process has made the ring, so its size cannot be rounded up here. DPDK may choose any
+        // number of whole pages.
+        if entries % PAGE_ENTRIES != 0 || (device.roce().is_ok() && !entries.is_power_of_two()) {
             return Err(EINVAL);
         }
         let len = entries.checked_mul(cqe::SIZE as u32).ok_or(EINVAL)?;
@@ -92,8 +94,9 @@ impl Cq {
     }
 
     fn for_kernel(device: &Mana, roce: &Roce, init: &CqInit, sink: &Arc<CqSink>) -> Result<Self> {
+        device.caps.check_kernel_cq(init.entries)?;
         let (entries, vector) = (
-            init.entries.next_power_of_two().max(MIN_ENTRIES),
+            init.entries.next_power_of_two().max(PAGE_ENTRIES),
             init.vector,
         );
         let ring = Ring::new(
@@ -126,7 +129,6 @@ impl rdma::cq::Cq<Mana> for Cq {
         sink: &Arc<CqSink>,
         user: Option<&User<'_>>,
     ) -> Result<Self> {
-        device.caps.check_cq(init.entries)?;
         match user {
             Some(user) => Self::for_user(device, init, sink, user),
             None => Self::for_kernel(device, device.roce()?, init, sink),

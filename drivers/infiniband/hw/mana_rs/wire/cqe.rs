@@ -79,6 +79,8 @@ pub(crate) enum Report {
     },
     /// Every packet up to this PSN has been acknowledged.
     Acknowledged(u32),
+    /// The armed PSN was answered, but not with an ACK.
+    Unacknowledged,
     /// Every memory operation up to this FSN has finished.
     MemoryDone(u32),
 }
@@ -92,6 +94,17 @@ impl Body {
     /// which it did.
     pub(crate) fn error(&self) -> Option<(ErrorCode, u32)> {
         (self.kind() == 34).then(|| (self.code(0x3ff), self.0[2] & MASK_24))
+    }
+
+    /// Returns the queue of an RC QP that a success is about. Which id it carries is not known for
+    /// certain, but its type is.
+    pub(crate) fn rc_slot(&self) -> Option<Slot> {
+        match self.kind() {
+            3..=6 => Some(Slot::Receive),
+            7 => Some(Slot::Send),
+            8 => Some(Slot::Memory),
+            _ => None,
+        }
     }
 
     /// Returns the outcome of a datagram that was sent.
@@ -117,6 +130,7 @@ impl Body {
             4 => received(Opcode::Receive, Extra::Immediate(value)),
             5 => received(Opcode::Receive, Extra::Invalidate(value)),
             6 => received(Opcode::ReceiveWrite, Extra::Immediate(value)),
+            7 if len >> 29 != 0 => Report::Unacknowledged,
             7 => Report::Acknowledged(sequence & MASK_24),
             8 => Report::MemoryDone(sequence & MASK_24),
             _ => return None,
@@ -175,6 +189,8 @@ mod tests {
         );
         assert_eq!(body(7).report(), Some(Report::Acknowledged(7)));
         assert_eq!(body(8).report(), Some(Report::MemoryDone(7)));
+        let nak = Body([7, 0x6000_0000, 7, 0, 0, 0]);
+        assert_eq!(nak.report(), Some(Report::Unacknowledged));
         assert_eq!(body(9).report(), None);
         assert_eq!(body(0xfffe_2722).error(), Some((ErrorCode(0x227), 7)));
         assert_eq!(body(0x0002_2703).error(), None);

@@ -158,6 +158,25 @@ mod suite {
         Ok(())
     }
 
+    #[test]
+    fn unreported_key_operations_do_not_make_a_later_report_look_stale() -> Result {
+        let mut tracker = tracker(0, &[])?;
+        let many = Span {
+            numbers: 1 << 22,
+            ..memory(false)
+        };
+        for psn in 1..=3 {
+            tracker.push(0, many, false);
+            tracker.push(0, packets(1), false);
+            tracker.reach(Lane::Packets, psn);
+            assert!(gives(&mut tracker, false, &[]));
+        }
+        tracker.push(1, memory(false), true);
+        tracker.reach(Lane::Memory, (3 << 22) + 2);
+        assert!(gives(&mut tracker, false, &[(1, OK)]));
+        Ok(())
+    }
+
     /// Plays a device that reports only the PSN that is armed, and signalled key operations.
     #[test]
     fn each_signalled_request_completes_once_in_order_and_not_early() -> Result {
