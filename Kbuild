@@ -36,3 +36,7 @@ $(obj)/$(bindings): private rust_allowed_features := cfi_encoding
 $(eval $(call generate,$(abi),abi.rs,include/uapi/rdma/mana-abi.h,rust/uapi/parameters))
 $(eval $(call generate,$(abi),layout.rs,rust/uapi/kernel_abi.h,rust/uapi/parameters))
 $(obj)/rust/uapi/layout.rs: private bindgen_edit = -n '/^const _: \(\) = \{/,/^\};/p'
+
+ifdef MANA_RS_TEST_MODULE
+include $(src)/tools/testing/selftests/kernel/Kbuild.include
+endif

@@ -4,6 +4,7 @@
 //!
 //! - [`verbs`] drives a device as applications do, through libibverbs and libmana.
 //! - [`uverbs`] talks to the kernel directly, and can send what libmana would not.
+//! - [`kverbs`] calls the verbs of the kernel, as its own consumers do.
 //! - [`machine`] swaps drivers, sets up the network, and reaches the model and the kernel log.
 //! - [`harness`] runs tests, and checks what each one leaves behind.
 //!
@@ -11,6 +12,7 @@
 //! panics instead.
 
 pub mod harness;
+pub mod kverbs;
 pub mod machine;
 mod pages;
 pub mod process;
