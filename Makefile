@@ -5,9 +5,8 @@ KDIR ?= /lib/modules/$(shell uname -r)/build
 .PHONY: modules vm-modules run test bench format clean help
 
 modules: ## build mana_rs.ko for the running kernel, or for KDIR=DIR
-	@test -e "$(KDIR)/Makefile" || { \
-		echo "There is no kernel build tree in $(KDIR). Install the headers, or set KDIR." >&2; exit 1; }
-	$(MAKE) -C "$(KDIR)" M="$(CURDIR)" MO="$(CURDIR)/build/host" modules
+	+@tree=$$(scripts/kernel-tree "$(KDIR)") && \
+		$(MAKE) -C "$$tree" M="$(CURDIR)" MO="$(CURDIR)/build/host" modules
 
 vm-modules: ## build build/mana_rs.ko for the guest's stock kernel
 	@scripts/build stock
