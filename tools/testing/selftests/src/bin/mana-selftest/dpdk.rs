@@ -65,20 +65,14 @@ impl Testpmd {
         wait_until("the packets", || {
             numbers(&self.command("show port stats all"), "RX-packets:") == [SENT; 2]
         });
-        assert_eq!(
-            numbers(&self.command("show port stats all"), "TX-packets:"),
-            [SENT; 2]
-        );
+        
         let summary = self.command("stop");
-        let by_queue = summary.split("Forward Stats for RX Port").skip(1);
-        let by_queue: Vec<_> = by_queue
-            .map(|stream| numbers(stream, "RX-packets:")[0])
-            .collect();
-        assert!(
-            by_queue.len() == 2 * QUEUES && !by_queue.contains(&0),
-            "{summary}"
-        );
-        assert_eq!(by_queue.iter().sum::<u64>(), 2 * SENT);
+        let streams = summary.split("Forward Stats for RX Port").skip(1);
+        for label in ["TX-packets:", "RX-packets:"] {
+            let by_queue: Vec<_> = streams.clone().map(|stream| numbers(stream, label)[0]).collect();
+            assert!(by_queue.len() == 2 * QUEUES && !by_queue.contains(&0), "{summary}");
+            assert_eq!(by_queue.iter().sum::<u64>(), 2 * SENT, "{summary}");
+        }
     }
 
     #[track_caller]
@@ -119,8 +113,9 @@ fn the_netdev_returns_after_a_kill_under_traffic() -> Outcome {
     Driver::current().load();
     let before = ADAPTER.ledger();
     let mut testpmd = Testpmd::start();
-    testpmd.command("set fwd flowgen");
-    testpmd.command("start");
+    // The first burst goes round and round.
+    testpmd.command("set fwd mac");
+    testpmd.command("start tx_first");
     wait_until("traffic", || {
         numbers(&testpmd.command("show port stats 0"), "RX-packets:")[0] > 1000
     });

@@ -67,13 +67,8 @@ fn queues_at_each_limit_are_made() -> Outcome {
             max_recv_sge,
             max_inline_data: 0,
         };
-        assert!(
-            ADAPTER
-                .sim
-                .qp(pd.create_qp_with(&cq, &cq, cap)?.qp_num)
-                .is_err(),
-            "it was dropped"
-        );
+        let qp = pd.create_qp_with(&cq, &cq, cap)?;
+        assert_eq!(ADAPTER.sim.qp(qp.qp_num)?.state, IBV_QPS_RESET);
     }
     let port = free_port()?;
     assert_eq!(
