@@ -12,7 +12,7 @@ pub use driver::Driver;
 pub use kernel::{KernelLog, is_debug_kernel, kernel_leaks};
 pub use network::{
     ADDRESS, ADDRESS_6, PEER_ADDRESS, PEER_ADDRESS_6, restore_network, settled_network,
-    wait_for_cm_listener,
+    wait_for_cm_listener, wait_for_tcp_listener,
 };
 
 use std::{fs, path::Path};

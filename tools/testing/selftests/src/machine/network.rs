@@ -82,3 +82,17 @@ pub fn wait_for_cm_listener(server: &mut Program) {
             .any(|id| id.contains("LISTEN") && id.contains(&owner))
     });
 }
+
+/// Waits until `server` listens on a TCP port.
+#[track_caller]
+pub fn wait_for_tcp_listener(server: &mut Program, port: u16) {
+    let port = format!(":{port:04X} ");
+    let listens = |table| {
+        read(table)
+            .lines()
+            .any(|line| line.contains(&port) && line.contains(" 0A "))
+    };
+    server.wait_until("listening", |_| {
+        ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().any(listens)
+    });
+}

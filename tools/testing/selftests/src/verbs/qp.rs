@@ -37,7 +37,8 @@ impl Path {
             dgid: destination.gid,
             flow_label: 0x54321,
             sgid_index: source.gid_index as u8,
-            hop_limit: 63,
+            // The RDMA core replaces it with that of the route, which is the same.
+            hop_limit: 64,
             traffic_class: 104,
         };
         Self(ibv_qp_attr {

@@ -42,7 +42,9 @@ const CORRECTED_FOR_ETHERNET: [&str; 9] = [
 fn ibv_devinfo_matches_the_c_driver() -> Outcome {
     // These two features give the kernel RC QPs, which the C driver lacks, for the price of an SGE.
     let features = ADAPTER.sim.settings()?["features"];
-    ADAPTER.sim.set("features", features & !((1 << 9) | (1 << 14)))?;
+    ADAPTER
+        .sim
+        .set("features", features & !((1 << 9) | (1 << 14)))?;
     let describe = |driver: Driver| {
         driver.load();
         [ADAPTER.rdma_device(), ADAPTER.ethernet_device()]

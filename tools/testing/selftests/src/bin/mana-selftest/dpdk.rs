@@ -4,9 +4,10 @@
 
 use crate::fixtures::{ADAPTER, FREE_PORT, ip};
 use selftests::harness::{Kernels, Outcome, Test};
-use selftests::machine::{Adapter, Driver};
+use selftests::machine::{Adapter, Driver, KernelLog};
 use selftests::process::{Program, run};
-use selftests::{test, wait_until};
+use selftests::verbs::{Context, Event};
+use selftests::{PATIENCE, eventually, test, wait_until};
 
 pub const TESTS: &[Test] = &[
     test!(flows_cross_the_link_and_spread_over_four_queues).also_with_c(),
@@ -14,11 +15,16 @@ pub const TESTS: &[Test] = &[
         .on(Kernels::Stock)
         .within_minutes(10),
     test!(the_netdev_returns_after_a_kill_under_traffic),
-    test!(suspend_and_resume_under_a_running_testpmd).on(Kernels::Stock),
+    test!(testpmd_forwards_through_an_rdma_suspend_and_resume).on(Kernels::Stock),
+    test!(a_reset_is_fatal_to_testpmd_and_a_new_one_forwards)
+        .on(Kernels::Stock)
+        .within_minutes(5),
 ];
 
 const QUEUES: usize = 4;
 const PROMPT: &str = "testpmd> ";
+/// What testpmd prints for `IBV_EVENT_DEVICE_FATAL`.
+const REMOVAL: &str = "Port 0: device removal event";
 
 /// An interactive testpmd. Its port 0 is on the first adapter, and its port 1 on the second.
 struct Testpmd(Program);
@@ -65,12 +71,18 @@ impl Testpmd {
         wait_until("the packets", || {
             numbers(&self.command("show port stats all"), "RX-packets:") == [SENT; 2]
         });
-        
+
         let summary = self.command("stop");
         let streams = summary.split("Forward Stats for RX Port").skip(1);
         for label in ["TX-packets:", "RX-packets:"] {
-            let by_queue: Vec<_> = streams.clone().map(|stream| numbers(stream, label)[0]).collect();
-            assert!(by_queue.len() == 2 * QUEUES && !by_queue.contains(&0), "{summary}");
+            let by_queue: Vec<_> = streams
+                .clone()
+                .map(|stream| numbers(stream, label)[0])
+                .collect();
+            assert!(
+                by_queue.len() == 2 * QUEUES && !by_queue.contains(&0),
+                "{summary}"
+            );
             assert_eq!(by_queue.iter().sum::<u64>(), 2 * SENT, "{summary}");
         }
     }
@@ -132,15 +144,29 @@ fn the_netdev_returns_after_a_kill_under_traffic() -> Outcome {
     Ok(())
 }
 
-fn suspend_and_resume_under_a_running_testpmd() -> Outcome {
-    let mut testpmd = Testpmd::start();
-    testpmd.exchange();
-    testpmd.command("start");
+/// mana.ko removes only `mana.rdma` for a suspend, and testpmd is on `mana.eth`.
+fn testpmd_forwards_through_an_rdma_suspend_and_resume() -> Outcome {
+    let (mut testpmd, roce) = (Testpmd::start(), Context::open(&ADAPTER.rdma_device())?);
     ADAPTER.suspend();
-    testpmd.0.wait_until("the removal", |it| {
-        it.output().contains("Port 0: device removal event")
-    });
+    assert_eq!(roce.wait_event(), Event::DeviceFatal);
+    testpmd.exchange();
     ADAPTER.resume();
+    testpmd.exchange();
+    assert!(!testpmd.0.output().contains(REMOVAL));
+    testpmd.quit();
+    Ok(())
+}
+
+fn a_reset_is_fatal_to_testpmd_and_a_new_one_forwards() -> Outcome {
+    let (mut testpmd, mut log) = (Testpmd::start(), KernelLog::from_now());
+    testpmd.command("set fwd mac");
+    testpmd.command("start tx_first");
+    ADAPTER.sim.reset()?;
+    testpmd
+        .0
+        .wait_until("the removal", |it| it.output().contains(REMOVAL));
     drop(testpmd);
+    let back = || log.lines_with("reset cycle completed").pop();
+    eventually(4 * PATIENCE, back).ok_or("the function did not come back")?;
     flows_cross_the_link_and_spread_over_four_queues()
 }

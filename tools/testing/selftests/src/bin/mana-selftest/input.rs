@@ -344,7 +344,7 @@ fn ports_that_do_not_exist_are_refused() -> Outcome {
 
 fn bad_hash_settings_are_refused() -> Outcome {
     let port = free_port()?;
-    let (queues, too_many) = (port.receive_queues(1)?, port.receive_queues(128)?);
+    let queues = port.receive_queues(1)?;
     let request = || port.rss_request(&queues);
     for length in [0, 39, 41, u32::MAX] {
         refuses_qp(length, EINVAL, &port.context, request(), |it| {
@@ -356,13 +356,10 @@ fn bad_hash_settings_are_refused() -> Outcome {
             it.driver.rx_hash_function = function
         });
     }
-    refuses_qp(
-        "128 entries",
-        EINVAL,
-        &port.context,
-        port.rss_request(&too_many),
-        |_| {},
-    );
+    let too_many = [&queues.wqs[0]; 128];
+    ADAPTER.refuses("128 entries", EINVAL, || {
+        port.context.create_table(too_many)
+    });
     Ok(())
 }
 

@@ -14,13 +14,20 @@ pub const TESTS: &[Test] = &[
     test!(ibv_rc_pingpong_of_rdma_core_56).on(Kernels::Stock),
     test!(rping).also_with_c(),
     test!(ucmatose).also_with_c(),
-    test!(perftest_bandwidth)
+    test!(perftest_send)
         .on(Kernels::Stock)
         .also_with_c()
         .within_minutes(10),
-    test!(perftest_latency)
+    test!(perftest_write)
         .on(Kernels::Stock)
         .also_with_c()
+        .within_minutes(10),
+    test!(perftest_read)
+        .on(Kernels::Stock)
+        .also_with_c()
+        .within_minutes(10),
+    test!(perftest_at_every_size)
+        .on(Kernels::Stock)
         .within_minutes(10),
 ];
 
@@ -61,19 +68,8 @@ fn on_one_adapter_and_between_two(session: impl Fn(&Host) -> Outcome) -> Outcome
     Ok(())
 }
 
-/// The TCP port on which the pingpong and perftest swap addresses, as procfs shows it: 18515.
-const TCP_PORT: &str = ":4853 ";
-
-fn wait_for_tcp_listener(server: &mut Program) {
-    let listens = |table| {
-        read(table)
-            .lines()
-            .any(|line| line.contains(TCP_PORT) && line.contains(" 0A "))
-    };
-    server.wait_until("listening", |_| {
-        ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().any(listens)
-    });
-}
+/// The port on which the pingpong and perftest swap addresses.
+const PORT: u16 = 18515;
 
 fn pingpong(host: &Host, command: &str) -> Outcome {
     let line = |host: &Host| {
@@ -83,7 +79,7 @@ fn pingpong(host: &Host, command: &str) -> Outcome {
         ))
     };
     let mut server = Program::start(&line(host)?);
-    wait_for_tcp_listener(&mut server);
+    wait_for_tcp_listener(&mut server, PORT);
     for output in [
         run(&format!("{} 127.0.0.1", line(&CLIENT)?)),
         server.finish(),
@@ -164,41 +160,55 @@ fn ucmatose() -> Outcome {
     )
 }
 
-/// Runs the send, write and read programs of one kind, with and without the connection manager.
-fn perftest(kind: &str, host: &Host) -> Outcome {
-    let address = host.addresses[0];
-    for operation in ["send", "write", "read"] {
-        for manager in ["", "-R"] {
-            let line = |host: &Host| {
-                let options = format!(
-                    "--bind_source_ip {} {}",
-                    host.addresses[0],
-                    host.device_options("-x")?
-                );
-                Outcome::Ok(format!(
-                    "ib_{operation}_{kind} -a -n 5 -F {manager} {options}"
-                ))
-            };
-            let mut server = Program::start(&line(host)?);
-            match manager {
-                "" => wait_for_tcp_listener(&mut server),
-                _ => wait_for_cm_listener(&mut server),
+/// Runs one of perftest's programs, and returns the sizes that it reports on.
+fn perftest(host: &Host, line: &str) -> Outcome<Vec<u32>> {
+    let line_for = |host: &Host| {
+        let (address, device) = (host.addresses[0], host.device_options("-x")?);
+        Outcome::Ok(format!(
+            "{line} -n 5 -F --bind_source_ip {address} {device}"
+        ))
+    };
+    let mut server = Program::start(&line_for(host)?);
+    match line.contains("-R") {
+        true => wait_for_cm_listener(&mut server),
+        false => wait_for_tcp_listener(&mut server, PORT),
+    }
+    let output = run(&format!("{} {}", line_for(&CLIENT)?, host.addresses[0]));
+    server.finish();
+    let first_number = |line: &str| line.split_whitespace().next()?.parse().ok();
+    Ok(output.lines().filter_map(first_number).collect())
+}
+
+/// Runs the smallest and the largest size, with and without the connection manager.
+fn perftest_extremes(operation: &str) -> Outcome {
+    on_one_adapter_and_between_two(|host| {
+        for kind in ["bw", "lat"] {
+            for (size, manager) in [(2, ""), (2, "-R"), (8 << 20, ""), (8 << 20, "-R")] {
+                let line = format!("ib_{operation}_{kind} -s {size} {manager}");
+                assert_eq!(perftest(host, &line)?, [size], "{line}");
             }
-            let output = run(&format!("{} {address}", line(&CLIENT)?));
-            server.finish();
-            let sizes = output
-                .lines()
-                .filter_map(|line| line.split_whitespace().next()?.parse::<u32>().ok());
-            assert!(sizes.eq((1..=23).map(|power| 1 << power)), "{output}");
         }
+        Ok(())
+    })
+}
+
+fn perftest_send() -> Outcome {
+    perftest_extremes("send")
+}
+
+fn perftest_write() -> Outcome {
+    perftest_extremes("write")
+}
+
+fn perftest_read() -> Outcome {
+    perftest_extremes("read")
+}
+
+/// perftest spends a fifth of a second on each size to time the CPU, so this takes one route only.
+fn perftest_at_every_size() -> Outcome {
+    for operation in ["send", "write", "read"] {
+        let sizes = perftest(&FAR, &format!("ib_{operation}_bw -a -R"))?;
+        assert_eq!(sizes, Vec::from_iter((1..=23).map(|power| 1 << power)));
     }
     Ok(())
-}
-
-fn perftest_bandwidth() -> Outcome {
-    on_one_adapter_and_between_two(|host| perftest("bw", host))
-}
-
-fn perftest_latency() -> Outcome {
-    on_one_adapter_and_between_two(|host| perftest("lat", host))
 }

@@ -4,11 +4,13 @@
 
 use crate::fixtures::ADAPTER;
 use selftests::harness::{Kernels, NOTE, Outcome, Test};
-use selftests::machine::{self, Driver};
-use selftests::{process::run, test};
+use selftests::machine::{self, ADDRESS, Driver};
+use selftests::{process::run, test, verbs::Context};
 use std::collections::{BTreeMap, BTreeSet};
 
-pub const TESTS: &[Test] = &[test!(the_suite_passes_wherever_it_does_with_c).on(Kernels::Stock).within_minutes(20)];
+pub const TESTS: &[Test] = &[test!(the_suite_passes_wherever_it_does_with_c)
+    .on(Kernels::Stock)
+    .within_minutes(20)];
 
 /// Its table explains each failure. A row starts with a test's name and a part of its error.
 const MANUAL: &str = include_str!("../../../../../../Documentation/pyverbs.rst");
@@ -20,35 +22,69 @@ fn run_suite(driver: Driver) -> Outcome<Results> {
     let (script, output) = ("/tmp/run_pyverbs.py", "/tmp/pyverbs.json");
     driver.load();
     machine::write(script, include_str!("pyverbs.py"));
-    run(&format!("python3 {script} {output} --dev {}", ADAPTER.rdma_device()));
+    let device = ADAPTER.rdma_device();
+    let gid = Context::open(&device)?
+        .gid(1, ADDRESS)
+        .ok_or("the address has no GID")?
+        .gid_index;
+    run(&format!(
+        "python3 {script} {output} --dev {device} --gid {gid}"
+    ));
     let results: Results = serde_json::from_str(&machine::read(output))?;
-    let [passed, failed, skipped] = ["passed", "failed", "skipped"].map(|it| with_verdict(&results, it).len());
-    println!("{NOTE}{}: {passed} pass, {failed} fail and {skipped} are skipped", driver.module());
+    let [passed, failed, skipped] =
+        ["passed", "failed", "skipped"].map(|it| with_verdict(&results, it).len());
+    println!(
+        "{NOTE}{}: {passed} pass, {failed} fail and {skipped} are skipped",
+        driver.module()
+    );
     Ok(results)
 }
 
 fn with_verdict<'a>(results: &'a Results, verdict: &str) -> BTreeSet<&'a str> {
-    results.iter().filter(|(_, result)| result.0 == verdict).map(|(name, _)| &**name).collect()
+    results
+        .iter()
+        .filter(|(_, result)| result.0 == verdict)
+        .map(|(name, _)| &**name)
+        .collect()
 }
 
 /// The rows of the manual's table, as the first two literals of each.
 fn explained() -> Vec<(&'static str, &'static str)> {
-    let rows = MANUAL.split("\n   * - ``").skip(1).map(|row| row.split("``").collect::<Vec<_>>());
+    let rows = MANUAL
+        .split("\n   * - ``")
+        .skip(1)
+        .map(|row| row.split("``").collect::<Vec<_>>());
     rows.map(|literals| (literals[0], literals[2])).collect()
 }
 
 fn the_suite_passes_wherever_it_does_with_c() -> Outcome {
     let (theirs, ours) = (run_suite(Driver::C)?, run_suite(Driver::Rust)?);
-    let (their_passes, our_passes) = (with_verdict(&theirs, "passed"), with_verdict(&ours, "passed"));
+    let (their_passes, our_passes) = (
+        with_verdict(&theirs, "passed"),
+        with_verdict(&ours, "passed"),
+    );
     assert!(their_passes.len() > 20, "the suite hardly ran: {theirs:#?}");
-    let lost: Vec<_> = their_passes.difference(&our_passes).map(|it| (it, ours.get(*it))).collect();
+    let lost: Vec<_> = their_passes
+        .difference(&our_passes)
+        .map(|it| (it, ours.get(*it)))
+        .collect();
     assert!(lost.is_empty(), "these pass only with C: {lost:#?}");
 
     let (failures, rows) = (with_verdict(&ours, "failed"), explained());
-    let fits = |name: &str, (test, error): (&str, &str)| name.contains(test) && ours[name].1.contains(error);
-    let unexplained = failures.iter().filter(|name| !rows.iter().any(|row| fits(name, *row)));
+    let fits = |name: &str, (test, error): (&str, &str)| {
+        name.contains(test) && ours[name].1.contains(error)
+    };
+    let unexplained = failures
+        .iter()
+        .filter(|name| !rows.iter().any(|row| fits(name, *row)));
     let unexplained: Vec<_> = unexplained.map(|name| (name, &ours[*name].1)).collect();
-    let stale: Vec<_> = rows.iter().filter(|row| !failures.iter().any(|name| fits(name, **row))).collect();
-    assert!(unexplained.is_empty() && stale.is_empty(), "not in the manual: {unexplained:#?}\nstale: {stale:#?}");
+    let stale: Vec<_> = rows
+        .iter()
+        .filter(|row| !failures.iter().any(|name| fits(name, **row)))
+        .collect();
+    assert!(
+        unexplained.is_empty() && stale.is_empty(),
+        "not in the manual: {unexplained:#?}\nstale: {stale:#?}"
+    );
     Ok(())
 }

@@ -8,10 +8,48 @@ pub struct Intended {
     pub differences: &'static [&'static str],
 }
 
-pub const INTENDED: &[Intended] = &[];
+pub const INTENDED: &[Intended] = &[
+    Intended {
+        reason: "C makes an EQ for every vector in advance. We make one when a CQ first needs it. \
+                 Each costs a region, create_queue and a test event.",
+        differences: &[
+            "bind mana.rdma: create_dma_region is sent 6, then 5 times",
+            "bind mana.rdma: create_queue is sent 3, then 2 times",
+            "bind mana.rdma: generate_test_eqe is sent 3, then 2 times",
+            "CQ on vector 1: create_dma_region is sent 1, then 2 times",
+            "CQ on vector 1: create_queue is sent 0, then 1 times",
+            "CQ on vector 1: generate_test_eqe is sent 0, then 1 times",
+            "raw QP: create_dma_region is sent 4, then 3 times",
+            "raw QP: create_queue is sent 2, then 1 times",
+            "raw QP: generate_test_eqe is sent 2, then 1 times",
+            "RSS QP with two queues: create_dma_region is sent 4, then 5 times",
+            "RSS QP with two queues: create_queue is sent 0, then 1 times",
+            "RSS QP with two queues: generate_test_eqe is sent 0, then 1 times",
+        ],
+    },
+    Intended {
+        reason: "A port's EQs are destroyed in the background, after its PD and doorbell page.",
+        differences: &["give the port back: the order"],
+    },
+    Intended {
+        reason: "A kernel PD allows fast registration, on a device that has it.",
+        differences: &["bind mana.rdma: create_pd.flags is 1, then 3"],
+    },
+    Intended {
+        reason: "The address vector takes an SGE in each GSI send, for which C leaves no room.",
+        differences: &[
+            "bind mana.rdma: create_ud_qp.regions is <8192 bytes> <16384 bytes>, \
+             then <16384 bytes> <16384 bytes>",
+        ],
+    },
+    Intended {
+        reason: "An attribute outside the mask is sent as 0. C sends what the caller left there.",
+        differences: &["bind mana.rdma: set_qp_state.qkey is 2147549184, then 0"],
+    },
+];
 
 /// The commands that only mana.ko sends, for the function and its netdevs.
-pub const MANA_KO_ONLY: [&str; 13] = [
+pub const MANA_KO_ONLY: [&str; 12] = [
     "verify_vf_driver_version",
     "list_devices",
     "register_device",
@@ -24,5 +62,4 @@ pub const MANA_KO_ONLY: [&str; 13] = [
     "query_link_config",
     "set_bw_clamp",
     "fence_rq",
-    "x",
 ];

@@ -36,17 +36,10 @@ fn both_drivers_send_the_same_commands() -> Outcome {
     // To send a command that the model lacks is a violation, so the driver sends no others.
     let commands = ours.iter().flat_map(|step| &step.commands);
     let compared: BTreeSet<_> = commands.clone().map(|command| &*command.name).collect();
-    let known: Vec<_> = ADAPTER.stats().commands.into_keys().collect();
-    let missed: BTreeSet<_> = known
-        .iter()
-        .map(String::as_str)
-        .filter(|it| !compared.contains(it))
-        .collect();
-    assert_eq!(
-        missed,
-        MANA_KO_ONLY.into(),
-        "the scenario must cover every command of the driver"
-    );
+    let known = ADAPTER.stats().commands;
+    let is_covered = |name: &str| compared.contains(name) || MANA_KO_ONLY.contains(&name);
+    let missed: Vec<_> = known.keys().filter(|name| !is_covered(name)).collect();
+    assert!(missed.is_empty(), "the scenario lacks {missed:?}");
     println!(
         "{NOTE}{} commands of {} kinds compared in {} steps; {} differences, for {} reasons",
         commands.count(),
