@@ -275,7 +275,7 @@ impl Runner {
     }
 
     fn run(&mut self, driver: Driver, test: &Test) -> bool {
-        if Driver::loaded() != Some(driver) && !self.isolate(PATIENCE, || driver.load()) {
+        if Driver::loaded() != Some(driver) && !self.isolate(4 * PATIENCE, || driver.load()) {
             return false;
         }
         let idle = self

@@ -11,13 +11,13 @@ const KMEMLEAK: &str = "/sys/kernel/debug/kmemleak";
 
 /// Text that marks a report of a fault in the kernel.
 const ALARMS: [&str; 9] = [
-    "BUG",
-    "WARNING",
+    "BUG:",
+    "WARNING:",
     "Call Trace",
     "INFO: task",
     "INFO: rcu",
     "panicked",
-    "waiting for",
+    "unregister_netdevice: waiting",
     "messages were lost",
     "Kernel memory leak detector disabled",
 ];

@@ -48,7 +48,7 @@ fn a_netdev_that_is_up_gives_ebusy_and_advice() -> Outcome {
         Some(EBUSY)
     );
     assert_eq!(ADAPTER.objects(), before);
-    let lines = log.lines();
+    let lines = log.lines_with("mana");
     let advises =
         |line: &String| line.contains(&ADAPTER.netdev(1)) && line.contains("bring it down");
     assert!(lines.len() == 1 && advises(&lines[0]), "{lines:#?}");

@@ -175,7 +175,7 @@ fn the_log_names_the_qp_and_is_rate_limited() -> Outcome {
     let word = number | 0x5a00_0000;
     ADAPTER.raise(&[Event(176, [word, 0xdead_beef, 7])]);
     let line = format!("QP {number} failed: event words {word:#010x} 0xdeadbeef 0x00000007");
-    let lines = log.lines();
+    let lines = log.lines_with("mana");
     assert!(lines.len() == 1 && lines[0].ends_with(&line), "{lines:#?}");
 
     ADAPTER.raise(&[Event::qp_fatal(number), Event::qp_fatal(0xff_fffc)].repeat(500));

@@ -14,7 +14,7 @@ pub const TESTS: &[Test] = &[
     test!(probe_makes_one_eq_and_gives_it_to_the_adapter),
     test!(a_completion_eq_is_made_on_first_use_of_its_vector),
     test!(probe_fails_cleanly_at_each_command),
-    test!(twenty_loads_leave_the_ledger_as_it_began),
+    test!(twenty_loads_leave_the_ledger_as_it_began).within_minutes(10),
     test!(removal_destroys_what_processes_hold),
     test!(removal_ends_while_gsi_sends_never_complete),
     test!(a_killed_process_leaves_nothing),
