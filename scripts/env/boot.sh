@@ -77,7 +77,9 @@ supervise() {
 }
 
 mkdir -p $vm
-touch $vm/{heartbeat,stdout,stderr} /tmp/console
+touch $vm/{stdout,stderr} /tmp/console
+# On a busy host the debug kernel takes minutes to reach its first heartbeat.
+touch -d '8 minutes' $vm/heartbeat
 echo "$DRIVER" >$vm/driver
 touch "/guest/opt/lib/modules/$(cat /kernel/release)"/modules.{order,builtin,builtin.modinfo}
 depmod -b /guest/opt "$(cat /kernel/release)"
