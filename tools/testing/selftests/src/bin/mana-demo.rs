@@ -67,12 +67,15 @@ fn exchange_pings() {
     println!("$ rping -s {options} &");
     let mut server = Program::start(&format!("rping -s {options}"));
     wait_for_cm_listener(&mut server);
-    assert_eq!(
-        show(&format!("rping -c {options} -I {ADDRESS} -v"))
-            .matches("ping data")
-            .count(),
-        3
-    );
+    let client = format!("rping -c {options} -I {ADDRESS} -v");
+    println!("$ {client}");
+    let output = run(&client);
+    let pings: Vec<_> = output
+        .lines()
+        .filter(|line| line.starts_with("ping data"))
+        .collect();
+    assert_eq!(pings.len(), 3, "{output}");
+    println!("{}", pings.join("\n"));
     server.finish();
 }
 
