@@ -174,9 +174,20 @@ impl Qp {
         self.offer(manasim::Side::Send, requests).result()
     }
 
-    /// Posts a chain on the receive queue.
+    /// Posts a chain on the receive queue. A datagram that is sent afterwards will find it.
     pub fn receive(&self, requests: &[Request]) -> Result<()> {
-        self.offer(manasim::Side::Receive, requests).result()
+        let posted = self.offer(manasim::Side::Receive, requests);
+        if self.shape.kind == IBV_QPT_UD {
+            self.device_view();
+        }
+        posted.result()
+    }
+
+    /// What the device knows of the QP, once it has acted on every doorbell so far.
+    #[track_caller]
+    pub fn device_view(&self) -> manasim::QpInfo {
+        let view = self.domain.adapter.sim.qp(self.number);
+        view.expect("the QP exists")
     }
 }
 

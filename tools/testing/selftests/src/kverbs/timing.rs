@@ -82,8 +82,7 @@ impl Bench {
             let qp = self.qps.next().expect("there is a QP");
             let posted = qp.offer(Side::Send, &chain);
             posted.result().expect("the chain fits");
-            // The answer comes after the model has seen the doorbell.
-            qp.domain.adapter.sim.qp(qp.number).expect("the QP exists");
+            qp.device_view();
             let (count, polls) = self.cq.poll_into(&mut found, length).expect("polling");
             let late = self.cq.wait(length - count);
             let succeeded = |done: &Completion| done.status == IBV_WC_SUCCESS;

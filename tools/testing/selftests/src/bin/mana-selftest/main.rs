@@ -11,11 +11,13 @@ mod failures;
 mod fixtures;
 mod gids;
 mod input;
+mod kverbs;
 mod lifecycle;
 mod memory;
 mod programs;
 mod pyverbs;
 mod qp;
+mod storage;
 mod traffic;
 
 fn main() -> std::process::ExitCode {
@@ -31,6 +33,8 @@ fn main() -> std::process::ExitCode {
         gids::TESTS,
         ethernet::TESTS,
         differential::TESTS,
+        &kverbs::TESTS.concat(),
+        storage::TESTS,
         programs::TESTS,
         pyverbs::TESTS,
         dpdk::TESTS,

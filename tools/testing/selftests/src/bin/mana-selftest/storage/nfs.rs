@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An NFS server on the second adapter, and its client on the first.
+
+use selftests::machine::{ADDRESS, PEER_ADDRESS, read};
+use selftests::process::{Program, run};
+use std::{fs, path::Path};
+
+const SERVER: &str = "/tmp/nfs-server";
+const CLIENT: &str = "/tmp/nfs-client";
+const PIPES: &str = "/tmp/nfs-pipes";
+
+/// A directory, and its mount. Dropping it takes both ends down.
+pub struct Nfs {
+    pub server: &'static Path,
+    pub client: &'static Path,
+    _daemons: [Program; 2],
+}
+
+impl Nfs {
+    pub fn mount() -> Self {
+        for directory in [SERVER, CLIENT, PIPES] {
+            fs::create_dir(directory).expect("the name is free");
+        }
+        run("modprobe --all nfsd nfsv4 rpcrdma");
+        run("mount -t nfsd nfsd /proc/fs/nfsd");
+        let options = "rw,fsid=0,insecure,no_root_squash,no_subtree_check";
+        run(&format!("exportfs -i -o {options} {ADDRESS}:{SERVER}"));
+        run(&format!("mount -t rpc_pipefs sunrpc {PIPES}"));
+        // The second tells the server that no client has state, which spares it a grace period.
+        let daemons = [
+            Program::start("rpc.mountd --foreground -N 2 -N 3"),
+            Program::start(&format!("nfsdcld --foreground --pipefsdir {PIPES}")),
+        ];
+        run("rpc.nfsd -N 3 --rdma=20049 4");
+        run(&format!(
+            "mount -t nfs -o vers=4.1,proto=rdma,port=20049 {PEER_ADDRESS}:/ {CLIENT}"
+        ));
+        assert!(read("/proc/mounts").contains("proto=rdma"));
+        Self {
+            server: Path::new(SERVER),
+            client: Path::new(CLIENT),
+            _daemons: daemons,
+        }
+    }
+}
+
+impl Drop for Nfs {
+    fn drop(&mut self) {
+        run(&format!("umount {CLIENT}"));
+        run("rpc.nfsd 0");
+        run(&format!("exportfs -u {ADDRESS}:{SERVER}"));
+        run(&format!("umount --lazy /proc/fs/nfsd {PIPES}"));
+        for directory in [SERVER, CLIENT, PIPES] {
+            fs::remove_dir_all(directory).expect("it exists");
+        }
+    }
+}
