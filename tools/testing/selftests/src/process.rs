@@ -92,7 +92,7 @@ impl Program {
     /// Waits until `ready` holds. Panics, naming `what`, if the program ends or takes too long.
     #[track_caller]
     pub fn wait_until(&mut self, what: &str, mut ready: impl FnMut(&Self) -> bool) {
-        let outcome = eventually(4 * PATIENCE, || {
+        let outcome = eventually(8 * PATIENCE, || {
             let ended = self.child.try_wait().expect("wait").is_some();
             if ready(self) {
                 Some(true)

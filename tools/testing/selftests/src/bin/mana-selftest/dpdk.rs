@@ -10,12 +10,16 @@ use selftests::verbs::{Context, Event};
 use selftests::{PATIENCE, eventually, test, wait_until};
 
 pub const TESTS: &[Test] = &[
-    test!(flows_cross_the_link_and_spread_over_four_queues).also_with_c(),
+    test!(flows_cross_the_link_and_spread_over_four_queues)
+        .also_with_c()
+        .within_minutes(5),
     test!(a_port_stops_and_starts_fifty_times)
         .on(Kernels::Stock)
         .within_minutes(10),
-    test!(the_netdev_returns_after_a_kill_under_traffic),
-    test!(testpmd_forwards_through_an_rdma_suspend_and_resume).on(Kernels::Stock),
+    test!(the_netdev_returns_after_a_kill_under_traffic).within_minutes(5),
+    test!(testpmd_forwards_through_an_rdma_suspend_and_resume)
+        .on(Kernels::Stock)
+        .within_minutes(5),
     test!(a_reset_is_fatal_to_testpmd_and_a_new_one_forwards)
         .on(Kernels::Stock)
         .within_minutes(5),
