@@ -14,9 +14,9 @@ fn main() {
             "--no-doc-comments",
         ])
         .args(["--no-layout-tests", "--wrap-unsafe-ops"])
-        .arg("--allowlist-function=_*ibv_.*")
+        .arg("--allowlist-function=(_*ibv|rdma)_.*")
         .arg("--allowlist-type=(ibv|ib_uverbs|uverbs|mana_ib|rdma_driver|udmabuf)_.*")
-        .arg("--allowlist-var=(IBV|IB_USER|IB_UVERBS|UVERBS)_.*")
+        .arg("--allowlist-var=(IBV|IB_USER|IB_UVERBS|UVERBS|RAI)_.*")
         .args(["--wrap-static-fns", "--wrap-static-fns-path"])
         .arg(out.join("inline"))
         .arg("--output")
@@ -31,6 +31,7 @@ fn main() {
         .warnings(false)
         .compile("inline");
     println!("cargo::rustc-link-lib=ibverbs");
+    println!("cargo::rustc-link-lib=rdmacm");
     println!("cargo::rerun-if-changed=bindings.h");
     println!("cargo::rerun-if-changed=../../../include/uapi/rdma/mana-abi.h");
 }

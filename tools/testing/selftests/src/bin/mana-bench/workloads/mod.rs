@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Every row, and how much of the run it gets.
+
+mod connection;
+mod events;
+mod kernel;
+mod lifecycle;
+mod memory;
+mod port;
+mod programs;
+mod split;
+mod verbs;
+
+use crate::plan::{Group, Setup};
+
+const SMALL: Setup = Setup { cpus: 2, delay: 0 };
+const LARGE: Setup = Setup { cpus: 8, delay: 0 };
+const SMALL_SLOW: Setup = Setup {
+    delay: 200,
+    ..SMALL
+};
+const LARGE_SLOW: Setup = Setup {
+    delay: 200,
+    ..LARGE
+};
+
+pub fn groups() -> Vec<Group> {
+    let group = |name, setups: &[Setup], rounds, workloads| Group {
+        name,
+        setups: setups.iter().copied().collect(),
+        rounds,
+        workloads,
+    };
+    let all = [SMALL, SMALL_SLOW, LARGE, LARGE_SLOW];
+    vec![
+        group("Ports", &[SMALL, LARGE, LARGE_SLOW], 3, port::workloads()),
+        group("Probe and removal", &all, 4, lifecycle::workloads()),
+        group("Verbs", &[SMALL, SMALL_SLOW, LARGE], 5, verbs::alone()),
+        group("Verbs from 8 threads", &[LARGE], 4, verbs::in_parallel()),
+        group("Kernel verbs", &[SMALL], 3, kernel::workloads()),
+        group("Programs", &[LARGE], 3, programs::workloads()),
+        group("Memory", &[LARGE], 1, memory::workloads()),
+        group("Where the time goes", &[SMALL], 1, split::workloads()),
+        group("Scale", &[SMALL], 1, events::at_scale()),
+    ]
+}

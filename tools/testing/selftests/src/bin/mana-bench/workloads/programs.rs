@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Debian's unmodified programs, with both ends on one adapter.
+
+use crate::ADAPTER;
+use crate::plan::{Row, Target, Workload};
+use crate::reading::{Reading, wait_until_quiet};
+use selftests::harness::Outcome;
+use selftests::machine::{ADDRESS, wait_for_cm_listener};
+use selftests::process::{Program, run};
+use std::time::Duration;
+
+pub fn workloads() -> Vec<Workload> {
+    let parity = |name| Row::new(name, Target::PARITY);
+    vec![
+        Workload::single(parity("ib_read_lat, 2 bytes"), latency),
+        Workload::single(parity("ib_write_bw, each 64 KiB").headline(true), bandwidth),
+        Workload::single(Row::new("Suspend to first rping", Target::Report), suspend),
+    ]
+}
+
+/// Runs a perftest program for messages of `size`. `microseconds` converts the fifth column of its
+/// result. Only the client of those used here polls, so it and the model need just two cores.
+fn perftest(command: &str, size: usize, microseconds: fn(f64) -> f64) -> Outcome<Reading> {
+    let line = format!("{command} -s {size} -F -R -d {}", ADAPTER.rdma_device());
+    Reading::of(|watch| {
+        let mut server = Program::start(&line);
+        wait_for_cm_listener(&mut server);
+        let output = run(&format!("{line} {ADDRESS}"));
+        server.finish();
+        let result = output.lines().find_map(|line| {
+            let mut cells = line.split_whitespace();
+            (cells.next()?.parse() == Ok(size)).then(|| cells.nth(3)?.parse().ok())?
+        });
+        let result = result.ok_or_else(|| format!("no result in\n{output}"))?;
+        watch.note(Duration::from_secs_f64(microseconds(result) / 1e6));
+        wait_until_quiet();
+        Ok(())
+    })
+}
+
+fn latency() -> Outcome<Reading> {
+    perftest("ib_read_lat -n 500", 2, |typical| typical)
+}
+
+fn bandwidth() -> Outcome<Reading> {
+    perftest("ib_write_bw -n 1000 -N", 65536, |million_per_second| {
+        million_per_second.recip()
+    })
+}
+
+fn suspend() -> Outcome<Reading> {
+    Reading::of(|watch| {
+        let server = watch.time(|| {
+            ADAPTER.suspend();
+            ADAPTER.resume();
+            let mut server = Program::start(&format!("rping -s -a {ADDRESS} -C 1 -V"));
+            wait_for_cm_listener(&mut server);
+            run(&format!("rping -c -a {ADDRESS} -C 1 -V"));
+            server
+        });
+        server.finish();
+        wait_until_quiet();
+        Ok(())
+    })
+}
