@@ -34,29 +34,43 @@ unsafe impl<T: Run> Send for Task<T> {}
 // SAFETY: The workqueue functions do their own locking, and `T` is `Sync`.
 unsafe impl<T: Run> Sync for Task<T> {}
 
+/// Lockdep wants each class to have one copy of its name, so this is not generic or inline.
+///
+/// # Safety
+///
+/// `slot` is valid for writes, and `run` may be called with its work item.
+#[inline(never)]
+unsafe fn init_work(
+    slot: *mut bindings::delayed_work,
+    run: unsafe extern "C" fn(*mut bindings::work_struct),
+) {
+    // SAFETY: By the caller's promise, and the names and keys are static.
+    unsafe {
+        slot.write_bytes(0, 1);
+        bindings::init_work_with_key(
+            &raw mut (*slot).work,
+            Some(run),
+            false,
+            c"Task::work".as_char_ptr(),
+            static_lock_class!().as_ptr(),
+        );
+        bindings::timer_init_key(
+            &raw mut (*slot).timer,
+            Some(bindings::delayed_work_timer_fn),
+            bindings::TIMER_IRQSAFE,
+            c"Task::timer".as_char_ptr(),
+            static_lock_class!().as_ptr(),
+        );
+    }
+}
+
 impl<T: Run> Task<T> {
     /// Creates a task that is not scheduled.
     pub fn new(data: impl PinInit<T>) -> impl PinInit<Self> {
         pin_init!(Self {
             data <- data,
-            // SAFETY: `slot` is valid for writes, and the names and keys are static.
-            work <- Opaque::ffi_init(|slot: *mut bindings::delayed_work| unsafe {
-                slot.write_bytes(0, 1);
-                bindings::init_work_with_key(
-                    &raw mut (*slot).work,
-                    Some(Self::callback),
-                    false,
-                    c"Task::work".as_char_ptr(),
-                    static_lock_class!().as_ptr(),
-                );
-                bindings::timer_init_key(
-                    &raw mut (*slot).timer,
-                    Some(bindings::delayed_work_timer_fn),
-                    bindings::TIMER_IRQSAFE,
-                    c"Task::timer".as_char_ptr(),
-                    static_lock_class!().as_ptr(),
-                );
-            }),
+            // SAFETY: `slot` is valid for writes, and the work is that of a `Task<T>`.
+            work <- Opaque::ffi_init(|slot| unsafe { init_work(slot, Self::callback) }),
         })
     }
 

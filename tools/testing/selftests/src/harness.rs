@@ -4,7 +4,7 @@
 
 use crate::machine::{self, Adapter, Driver, Function, KernelLog};
 use crate::process::{Capture, Fork};
-use crate::{PATIENCE, eventually};
+use crate::{PATIENCE, eventually, wait_until};
 use clap::Parser;
 use manasim::Counts;
 use nix::sys::signal::{Signal, killpg};
@@ -192,6 +192,20 @@ fn settings() -> Vec<Counts> {
     ledgers(|adapter| adapter.sim.settings().expect("the model answers"))
 }
 
+fn port_claims() -> u64 {
+    let claims = |adapter: &Adapter| adapter.stats().commands["config_vport_tx"];
+    Adapter::all().iter().map(claims).sum()
+}
+
+fn wait_for_silence() {
+    let commands = || Adapter::all().iter().map(|it| it.stats().total).sum::<u64>();
+    wait_until("the driver to stop sending commands", || {
+        let before = commands();
+        std::thread::sleep(Duration::from_millis(200));
+        commands() == before
+    });
+}
+
 struct Runner {
     verbose: bool,
     debug: bool,
@@ -283,6 +297,7 @@ impl Runner {
             .entry(driver)
             .or_insert_with(|| ledgers(Adapter::objects))
             .clone();
+        let claims = port_claims();
         let passed = self.isolate(test.limit, || {
             if let Err(Failure(error)) = (test.body)() {
                 eprintln!("{error}");
@@ -293,6 +308,11 @@ impl Runner {
         let clean = self.isolate(4 * PATIENCE, || {
             restore(driver, &network, &settings);
             expect_ledgers(Adapter::objects, &idle);
+            if port_claims() != claims {
+                // A port's EQs outlast its QPs. The next test must not see them go.
+                std::thread::sleep(Duration::from_millis(600));
+                wait_for_silence();
+            }
         });
         if !clean {
             // The next test is not to blame for what this one leaked.

@@ -7,6 +7,7 @@ Usage: pyverbs.py RESULTS [OPTION OF THE SUITE...]
 import gzip
 import json
 import pathlib
+import random
 import sys
 import tempfile
 import unittest
@@ -20,6 +21,11 @@ class Results(unittest.TestResult):
     def __init__(self):
         super().__init__()
         self.verdicts = {}
+
+    def startTest(self, test):
+        # Tests draw their attributes at random, and both drivers must get the same ones.
+        random.seed(test.id())
+        super().startTest(test)
 
     def addSuccess(self, test):
         self.verdicts[test.id()] = ["passed", ""]

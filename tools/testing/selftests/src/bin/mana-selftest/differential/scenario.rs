@@ -138,6 +138,12 @@ impl Scenario {
                     .map(drop)
             })?;
         }
+        // Only a region that no object took over is destroyed on its own.
+        ADAPTER.sim.fail(2)?;
+        let refused = self.step("MR that the device refuses", || {
+            context.reg_mr_at(&pd, start, page, iova, ALL_ACCESS)
+        });
+        assert!(refused.is_err());
         self.step("window of type 1", || context.alloc_mw(&pd, 1).map(drop))?;
         self.step("window of type 2", || context.alloc_mw(&pd, 2).map(drop))?;
         let dm = self.step("DM", || context.alloc_dm(2 * page, 6))?;
