@@ -306,6 +306,8 @@ impl<C, S, T> WithSink<C, S, T> {
 #[kunit_tests(mana_rs_sink)]
 mod tests {
     use super::*;
+    use kernel::time::{delay::udelay, Delta};
+    use kernel_ext::task::{Run, Task};
 
     /// Stands for the core's QP, and counts what reaches it.
     struct Consumer {
@@ -360,6 +362,47 @@ mod tests {
         assert_eq!(stray.raise(QpEvent::Fatal), None);
         assert_eq!(consumer.events.load(Relaxed), 1);
         assert!(stray.object().is_null());
+        Ok(())
+    }
+
+    /// Counts once when it starts, and once more a long time later.
+    ///
+    /// # Safety
+    ///
+    /// As for [`count`].
+    unsafe extern "C" fn linger(event: *mut bindings::ib_event, context: *mut c_void) {
+        // SAFETY: By the caller's promise.
+        let mark = || unsafe { count(event, context) };
+        mark();
+        (0..200).for_each(|_| udelay(Delta::from_millis(1)));
+        mark();
+    }
+
+    struct Interrupt(Arc<QpSink<()>>);
+
+    impl Run for Interrupt {
+        fn run(task: &Task<Self>) {
+            task.0.raise(QpEvent::Fatal);
+        }
+    }
+
+    #[test]
+    fn closing_waits_for_a_running_handler() -> Result {
+        let mut consumer = Consumer::new()?;
+        consumer.qp.event_handler = Some(linger);
+        let owner = Owner::<_, ()>::new::<Consumer>(&raw mut *consumer.qp)?;
+        let interrupt = KBox::pin_init(Task::new(Interrupt(Arc::clone(&owner))), GFP_KERNEL)?;
+        // SAFETY: The sink is new, and is closed below while the QP is still live.
+        unsafe { owner.open() };
+        interrupt.schedule(0);
+        // Spinning leaves the other CPU to the handler.
+        while consumer.events.load(Relaxed) == 0 {
+            udelay(Delta::from_micros(10));
+        }
+        owner.close();
+        let marks = consumer.events.load(Relaxed);
+        drop(interrupt);
+        assert_eq!(marks, 2);
         Ok(())
     }
 }
