@@ -9,8 +9,15 @@ use crate::{
 use kernel::prelude::*;
 use rdma::counters::{Counter, Scope};
 
-/// In the order of the device's reply.
-static PORT: [Counter; PORT_COUNTERS] = [
+/// How many counters the driver keeps itself, for the whole PCI function. Each list starts with
+/// them: `rdma statistic` shows only those of ports.
+const OWN: usize = 3;
+
+/// The rest is in the order of the device's reply.
+static PORT: [Counter; OWN + PORT_COUNTERS] = [
+    Counter::new(c"events_delivered"),
+    Counter::new(c"events_unknown"),
+    Counter::new(c"commands_failed"),
     Counter::new(c"requester_timeout"),
     Counter::new(c"requester_oos_nak"),
     Counter::new(c"requester_rnr_nak"),
@@ -47,9 +54,6 @@ static PORT: [Counter; PORT_COUNTERS] = [
     Counter::new(c"rx_packets"),
 ];
 
-/// How many of [`DEVICE`] the driver keeps itself, for the whole PCI function.
-const OWN: usize = 3;
-
 static DEVICE: [Counter; 9] = [
     Counter::new(c"events_delivered"),
     Counter::new(c"events_unknown"),
@@ -65,9 +69,8 @@ static DEVICE: [Counter; 9] = [
 pub(crate) fn names(device: &Mana, scope: Scope) -> &'static [Counter] {
     match scope {
         Scope::Port if device.roce().is_ok() => &PORT,
-        Scope::Port => &[],
         Scope::Device if device.caps.has(feature::DEVICE_COUNTERS) => &DEVICE,
-        Scope::Device => &DEVICE[..OWN],
+        _ => &DEVICE[..OWN],
     }
 }
 
@@ -79,18 +82,19 @@ pub(crate) fn read(device: &Mana, scope: Scope, values: &mut [u64]) -> Result {
             .zip(&mut places)
             .for_each(|(value, place)| *place = *value)
     };
-    if let Scope::Port = scope {
-        put(&device.roce()?.adapter.port_counters()?);
-        return Ok(());
-    }
     let own = &device.channel.function;
     put(&[
         own.events_delivered.get(),
         own.events_unknown.get(),
         own.commands_failed.get(),
     ]);
-    if device.caps.has(feature::DEVICE_COUNTERS) {
-        let c = device.roce()?.adapter.device_counters()?;
+    let Ok(roce) = device.roce() else {
+        return Ok(());
+    };
+    if let Scope::Port = scope {
+        put(&roce.adapter.port_counters()?);
+    } else if device.caps.has(feature::DEVICE_COUNTERS) {
+        let c = roce.adapter.device_counters()?;
         let counts = [
             c.sent_cnps,
             c.received_ecns,
