@@ -2,7 +2,7 @@
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
 
-.PHONY: modules vm-modules run test bench format clean help
+.PHONY: modules vm-modules run test stress bench format clean help
 
 modules: ## build mana_rs.ko for the running kernel, or for KDIR=DIR
 	+@tree=$$(scripts/kernel-tree "$(KDIR)") && \
@@ -17,6 +17,9 @@ run: ## set everything up, boot a guest and show the driver at work
 
 test: ## set everything up, and run the linters and all tests
 	@scripts/test
+
+stress: ## run the races and the generated calls at full size
+	@scripts/stress
 
 bench: ## compare this driver with the C driver
 	@scripts/bench

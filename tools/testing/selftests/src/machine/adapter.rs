@@ -2,9 +2,9 @@
 
 //! An adapter, as sysfs and the model show it.
 
-use super::{Driver, list, read, write};
+use super::{Driver, Trouble, list, read, write};
 use crate::wait_until;
-use manasim::{Counts, Event, Sim, Stats, Traced};
+use manasim::{Counts, Event, Fault, Sim, Stats, Traced};
 use nix::{Result, errno::Errno};
 use std::{fmt::Debug, fs, path::PathBuf};
 
@@ -116,28 +116,31 @@ impl Adapter {
             .expect("the device is bound");
     }
 
+    /// The name of `function` on the auxiliary bus, while it is there.
+    pub fn auxiliary_device(&self, function: Function) -> Option<String> {
+        list(self.sysfs())
+            .into_iter()
+            .find(|name| name.starts_with(function.prefixes().0))
+    }
+
     fn tell_driver(&self, file: &str, function: Function) -> Result<()> {
-        let find = |directory: &PathBuf, prefix| {
-            list(directory)
-                .into_iter()
-                .find(|name| name.starts_with(prefix))
-                .ok_or(Errno::ENODEV)
-        };
         let drivers = PathBuf::from("/sys/bus/auxiliary/drivers");
-        let driver = drivers.join(find(&drivers, Driver::current().module())?);
-        fs::write(
-            driver.join(file),
-            find(&self.sysfs(), function.prefixes().0)?,
-        )
-        .map_err(|error| Errno::try_from(error).expect("sysfs gives an errno"))
+        let module = Driver::current().module();
+        let driver = list(&drivers)
+            .into_iter()
+            .find(|name| name.starts_with(module));
+        let (driver, device) = driver
+            .zip(self.auxiliary_device(function))
+            .ok_or(Errno::ENODEV)?;
+        fs::write(drivers.join(driver).join(file), device)
+            .map_err(|error| Errno::try_from(error).expect("sysfs gives an errno"))
     }
 
     /// Has the device suspend its RDMA service, and waits until `mana.rdma` is gone.
     pub fn suspend(&self) {
         self.raise(&[Event::SUSPEND]);
-        let prefix = Function::Rdma.prefixes().0;
         wait_until("mana.rdma to go", || {
-            !list(self.sysfs()).iter().any(|it| it.starts_with(prefix))
+            self.auxiliary_device(Function::Rdma).is_none()
         });
     }
 
@@ -213,23 +216,9 @@ impl Adapter {
     /// Returns the result of the first run that the fault no longer reaches.
     #[track_caller]
     pub fn fail_each_command<T>(&self, what: &str, mut verb: impl FnMut() -> Result<T>) -> T {
-        let before = self.objects();
-        let mut nth = 0;
-        loop {
-            nth += 1;
-            let injected = self.stats().injected;
-            self.sim.fail(nth).expect("the model answers");
-            let result = verb();
-            self.sim.fail(0).expect("the model answers");
-            if self.stats().injected == injected {
-                assert!(nth > 1, "{what} sent no command");
-                return result.unwrap_or_else(|errno| panic!("{what}, with no fault: {errno}"));
-            }
-            assert!(
-                result.is_err(),
-                "{what} succeeded though command {nth} failed"
-            );
-            assert_eq!(self.objects(), before, "{what}, after command {nth} failed");
-        }
+        let trouble = Trouble::Command(Fault::Refuse);
+        let (result, hits) = self.sweep(what, trouble, 1.., |strike| strike.fails(&mut verb));
+        assert!(hits > 0, "{what} sent no command");
+        result.expect("the last run had no fault")
     }
 }

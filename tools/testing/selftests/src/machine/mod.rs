@@ -6,6 +6,7 @@ mod adapter;
 mod driver;
 mod kernel;
 mod network;
+mod sweep;
 
 pub use adapter::{Adapter, Function};
 pub use driver::Driver;
@@ -14,6 +15,7 @@ pub use network::{
     ADDRESS, ADDRESS_6, PEER_ADDRESS, PEER_ADDRESS_6, restore_network, settled_network,
     wait_for_cm_listener, wait_for_tcp_listener,
 };
+pub use sweep::{Strike, Trouble};
 
 use std::{fs, path::Path};
 
@@ -32,6 +34,16 @@ pub fn write(path: impl AsRef<Path>, text: &str) {
     if let Err(error) = fs::write(&path, text) {
         panic!("writing {text} to {}: {error}", path.as_ref().display());
     }
+}
+
+/// How many pages this process has pinned.
+pub fn pinned_pages() -> usize {
+    let status = read("/proc/self/status");
+    let mut words = status
+        .split_whitespace()
+        .skip_while(|word| *word != "VmPin:");
+    let kibibytes: usize = words.nth(1).expect("VmPin").parse().expect("a number");
+    kibibytes * 1024 / crate::PAGE
 }
 
 /// The names in a directory, in order. A missing directory has none.

@@ -25,7 +25,7 @@ impl RawQpRequest {
             port,
         };
         Self {
-            core: core_request(IBV_QPT_RAW_PACKET, pd, cq),
+            core: core_request(IBV_QPT_RAW_PACKET, pd.handle, cq.handle),
             driver,
             rings: vec![ring],
         }
@@ -35,11 +35,16 @@ impl RawQpRequest {
 impl RssQpRequest {
     /// An RSS QP over `table`.
     pub fn rss(pd: &Pd, table: &Object, port: u32) -> Self {
+        Self::by_handles(pd.handle, table.handle, port)
+    }
+
+    /// The same, for handles that may name nothing.
+    pub fn by_handles(pd: u32, table: u32, port: u32) -> Self {
         let core = ib_uverbs_ex_create_qp {
-            pd_handle: pd.handle,
+            pd_handle: pd,
             qp_type: IBV_QPT_RAW_PACKET as u8,
             comp_mask: IB_UVERBS_CREATE_QP_MASK_IND_TABLE,
-            rwq_ind_tbl_handle: table.handle,
+            rwq_ind_tbl_handle: table,
             ..Default::default()
         };
         let driver = mana_ib_create_qp_rss {

@@ -14,7 +14,7 @@ mod transport;
 
 pub use ethernet::{HASH_KEY, Port, RawQp, RawQpRequest, ReceiveQueues, RssQp, RssQpRequest};
 pub use memory::{Mr, Pd};
-pub use qp::{Qp, QpRequest, RcQp, RcQpRequest, UcQp, UcQpRequest};
+pub use qp::{Qp, QpRequest, RcQp, RcQpRequest, UcQp, UcQpRequest, core_request, modify_request};
 pub use queues::{Cq, CqRequest, Wq, WqRequest};
 pub use rings::{CompletionRing, Cqe, WorkRing};
 pub use transport::{Command, Context, Damage, Event, Object, Plain};

@@ -18,11 +18,11 @@ pub type UcQpRequest = QpRequest<mana_ib_create_uc_qp>;
 pub type UcQp = Qp<mana_ib_create_uc_qp_resp>;
 
 /// The core's part of a request for a QP with 16 entries of one SGE each way.
-pub(super) fn core_request(kind: ibv_qp_type, pd: &Pd, cq: &Cq) -> ib_uverbs_ex_create_qp {
+pub fn core_request(kind: ibv_qp_type, pd: u32, cq: u32) -> ib_uverbs_ex_create_qp {
     ib_uverbs_ex_create_qp {
-        pd_handle: pd.handle,
-        send_cq_handle: cq.handle,
-        recv_cq_handle: cq.handle,
+        pd_handle: pd,
+        send_cq_handle: cq,
+        recv_cq_handle: cq,
         max_send_wr: 16,
         max_recv_wr: 16,
         max_send_sge: 1,
@@ -53,7 +53,7 @@ impl RcQpRequest {
             queue_size,
         };
         Self {
-            core: core_request(IBV_QPT_RC, pd, cq),
+            core: core_request(IBV_QPT_RC, pd.handle, cq.handle),
             driver,
             rings,
         }
@@ -70,7 +70,7 @@ impl UcQpRequest {
             comp_mask: 0,
         };
         Self {
-            core: core_request(IBV_QPT_UC, pd, cq),
+            core: core_request(IBV_QPT_UC, pd.handle, cq.handle),
             driver,
             rings,
         }
@@ -105,35 +105,7 @@ impl<Driver> Qp<Driver> {
 
     /// Sets the attributes in `mask`.
     pub fn modify(&self, attr: ibv_qp_attr, mask: u32) -> Result<()> {
-        let base = ib_uverbs_modify_qp {
-            qp_handle: self.handle,
-            attr_mask: mask,
-            dest: destination(&attr.ah_attr),
-            alt_dest: destination(&attr.alt_ah_attr),
-            qkey: attr.qkey,
-            rq_psn: attr.rq_psn,
-            sq_psn: attr.sq_psn,
-            dest_qp_num: attr.dest_qp_num,
-            qp_access_flags: attr.qp_access_flags,
-            pkey_index: attr.pkey_index,
-            qp_state: attr.qp_state as u8,
-            cur_qp_state: attr.cur_qp_state as u8,
-            path_mtu: attr.path_mtu as u8,
-            max_rd_atomic: attr.max_rd_atomic,
-            max_dest_rd_atomic: attr.max_dest_rd_atomic,
-            min_rnr_timer: attr.min_rnr_timer,
-            port_num: attr.port_num,
-            timeout: attr.timeout,
-            retry_cnt: attr.retry_cnt,
-            rnr_retry: attr.rnr_retry,
-            alt_port_num: attr.alt_port_num,
-            ..Default::default()
-        };
-        let request = ib_uverbs_ex_modify_qp {
-            base,
-            rate_limit: attr.rate_limit,
-            reserved: 0,
-        };
+        let request = modify_request(self.handle, &attr, mask);
         let command = Extended(IB_USER_VERBS_EX_CMD_MODIFY_QP);
         self.context
             .call::<u64, ()>(command, request.bytes(), &[])
@@ -166,6 +138,39 @@ impl<Driver> Qp<Driver> {
             self.context
                 .call(Classic(IB_USER_VERBS_CMD_QUERY_QP), request.bytes(), &[])?;
         Ok(reply)
+    }
+}
+
+/// The request that sets the attributes in `mask`.
+pub fn modify_request(qp_handle: u32, attr: &ibv_qp_attr, mask: u32) -> ib_uverbs_ex_modify_qp {
+    let base = ib_uverbs_modify_qp {
+        qp_handle,
+        attr_mask: mask,
+        dest: destination(&attr.ah_attr),
+        alt_dest: destination(&attr.alt_ah_attr),
+        qkey: attr.qkey,
+        rq_psn: attr.rq_psn,
+        sq_psn: attr.sq_psn,
+        dest_qp_num: attr.dest_qp_num,
+        qp_access_flags: attr.qp_access_flags,
+        pkey_index: attr.pkey_index,
+        qp_state: attr.qp_state as u8,
+        cur_qp_state: attr.cur_qp_state as u8,
+        path_mtu: attr.path_mtu as u8,
+        max_rd_atomic: attr.max_rd_atomic,
+        max_dest_rd_atomic: attr.max_dest_rd_atomic,
+        min_rnr_timer: attr.min_rnr_timer,
+        port_num: attr.port_num,
+        timeout: attr.timeout,
+        retry_cnt: attr.retry_cnt,
+        rnr_retry: attr.rnr_retry,
+        alt_port_num: attr.alt_port_num,
+        ..Default::default()
+    };
+    ib_uverbs_ex_modify_qp {
+        base,
+        rate_limit: attr.rate_limit,
+        reserved: 0,
     }
 }
 

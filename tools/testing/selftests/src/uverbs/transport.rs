@@ -5,7 +5,7 @@
 use super::{Created, Request};
 use crate::{PAGE, Pages, sys::*, wait::readable};
 use nix::{Result, errno::Errno, fcntl::OFlag, sys::stat::Mode, unistd};
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::{fs, ptr, slice, time::Duration};
 
@@ -64,6 +64,44 @@ pub enum Command {
     /// If it has a reply, its request starts with the reply's address, which `call` fills in.
     Classic(u32),
     Extended(u32),
+}
+
+impl Command {
+    /// The message that carries the core's request and the driver's, and asks for their replies,
+    /// of the sizes in `replies`, at address `response`.
+    pub fn frame(self, [core, driver]: [&[u8]; 2], response: u64, replies: [usize; 2]) -> Vec<u8> {
+        let words = |bytes: usize, unit: usize| u16::try_from(bytes / unit).expect("it fits");
+        match self {
+            Self::Classic(command) => {
+                let address = if replies == [0; 2] {
+                    &[]
+                } else {
+                    response.bytes()
+                };
+                let body = [address, core.get(address.len()..).unwrap_or(&[]), driver].concat();
+                let header = ib_uverbs_cmd_hdr {
+                    command,
+                    in_words: words(size_of::<ib_uverbs_cmd_hdr>() + body.len(), 4),
+                    out_words: words(replies[0] + replies[1], 4),
+                };
+                [header.bytes(), &body].concat()
+            }
+            Self::Extended(command) => {
+                let header = ib_uverbs_cmd_hdr {
+                    command: command | IB_USER_VERBS_CMD_FLAG_EXTENDED,
+                    in_words: words(core.len(), 8),
+                    out_words: words(replies[0], 8),
+                };
+                let extension = ib_uverbs_ex_cmd_hdr {
+                    response,
+                    provider_in_words: words(driver.len(), 8),
+                    provider_out_words: words(replies[1], 8),
+                    cmd_hdr_reserved: 0,
+                };
+                [header.bytes(), extension.bytes(), core, driver].concat()
+            }
+        }
+    }
 }
 
 /// A way to spoil the driver's part of a `write` command.
@@ -192,39 +230,7 @@ impl Context {
             None => {}
         }
 
-        let words = |bytes: usize, unit: usize| u16::try_from(bytes / unit).expect("it fits");
-        let message = match command {
-            Command::Classic(command) => {
-                let header = ib_uverbs_cmd_hdr {
-                    command,
-                    in_words: words(
-                        size_of::<ib_uverbs_cmd_hdr>() + core.len() + driver.len(),
-                        4,
-                    ),
-                    out_words: words(reply.len(), 4),
-                };
-                let address = if reply.is_empty() {
-                    &[]
-                } else {
-                    response.bytes()
-                };
-                [header.bytes(), address, &core[address.len()..], &driver].concat()
-            }
-            Command::Extended(command) => {
-                let header = ib_uverbs_cmd_hdr {
-                    command: command | IB_USER_VERBS_CMD_FLAG_EXTENDED,
-                    in_words: words(core.len(), 8),
-                    out_words: words(core_size, 8),
-                };
-                let extension = ib_uverbs_ex_cmd_hdr {
-                    response,
-                    provider_in_words: words(driver.len(), 8),
-                    provider_out_words: words(driver_size, 8),
-                    cmd_hdr_reserved: 0,
-                };
-                [header.bytes(), extension.bytes(), core, &driver].concat()
-            }
-        };
+        let message = command.frame([core, &driver], response, [core_size, driver_size]);
         unistd::write(&self.0.commands, &message)?;
         Ok((Core::parse(&reply), Driver::parse(&reply[core_size..])))
     }
@@ -235,7 +241,7 @@ impl Context {
     /// # Safety
     ///
     /// The value of an output attribute is the address of that many writable bytes.
-    pub(super) unsafe fn method(
+    pub unsafe fn method(
         &self,
         object: u32,
         method: u32,
@@ -289,6 +295,12 @@ impl Context {
             kind: Some(kind),
             handle,
         }
+    }
+}
+
+impl AsFd for Context {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.commands.as_fd()
     }
 }
 

@@ -19,22 +19,12 @@ pub const TESTS: &[Test] = &[
     test!(ids_out_of_range_from_the_device_are_errors),
 ];
 
-/// How much memory this process has pinned.
-fn pinned() -> String {
-    let status = machine::read("/proc/self/status");
-    status
-        .lines()
-        .find(|line| line.starts_with("VmPin"))
-        .expect("VmPin")
-        .into()
-}
-
 /// Checks that `verb` fails with `errno`, and leaves no object and no pinned page.
 #[track_caller]
 fn leaves_nothing<T>(what: &str, errno: Errno, verb: impl FnOnce() -> nix::Result<T>) {
-    let before = (Some(errno), ADAPTER.objects(), pinned());
+    let before = (Some(errno), ADAPTER.objects(), machine::pinned_pages());
     assert_eq!(
-        (verb().err(), ADAPTER.objects(), pinned()),
+        (verb().err(), ADAPTER.objects(), machine::pinned_pages()),
         before,
         "{what}"
     );
@@ -45,7 +35,7 @@ fn each_command_of_each_roce_create_may_fail() -> Outcome {
     let Session { context, pd, cq } = &session;
     let library_pd = verbs::Context::open(&device)?.alloc_pd()?;
     let (three_messages, (dmabuf, _)) = (Pages::scattered(1100 * PAGE), dmabuf(PAGE)?);
-    let before = pinned();
+    let before = machine::pinned_pages();
 
     ADAPTER.fail_each_command("context", || Context::open(&device));
     ADAPTER.fail_each_command("PD", || context.alloc_pd());
@@ -59,7 +49,7 @@ fn each_command_of_each_roce_create_may_fail() -> Outcome {
     ADAPTER.fail_each_command("MW", || context.alloc_mw(pd, IBV_MW_TYPE_2 as u8));
     let dm = ADAPTER.fail_each_command("DM", || context.alloc_dm(PAGE as u64, 0));
     ADAPTER.fail_each_command("DM MR", || context.reg_dm_mr(pd, &dm, 0..64, 0));
-    assert_eq!(pinned(), before);
+    assert_eq!(machine::pinned_pages(), before);
 
     // The first CQ on a vector also makes its EQ.
     Driver::current().load();

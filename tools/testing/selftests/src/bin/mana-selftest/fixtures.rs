@@ -6,11 +6,12 @@ use manasim::Traced;
 use nix::Result;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use selftests::machine::{ADDRESS, Adapter};
+use nix::sys::resource::{Resource, setrlimit};
+use selftests::machine::{ADDRESS, Adapter, Function, KernelLog};
 use selftests::sys::udmabuf_create;
 use selftests::uverbs::{Context, Cq, Pd, Port, RcQp, RcQpRequest, ReceiveQueues, RssQp};
 use selftests::verbs::{self, Path};
-use selftests::{Pages, process::run, wait_for};
+use selftests::{Pages, process::run, wait_for, wait_until};
 use std::fs::File;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
@@ -111,4 +112,35 @@ pub fn values(commands: &[Traced], command: &str, field: &str) -> Vec<u64> {
         values.extend(found);
     }
     values
+}
+
+/// Gives up root, and the right to pin more than 16 MiB.
+pub fn become_nobody() {
+    const NOBODY: u32 = 65534;
+    setrlimit(Resource::RLIMIT_MEMLOCK, 16 << 20, 16 << 20).expect("setrlimit");
+    nix::unistd::setgid(NOBODY.into()).expect("setgid");
+    nix::unistd::setuid(NOBODY.into()).expect("setuid");
+}
+
+/// mana.ko resets a netdev that is up without taking its lock, which lockdep reports.
+pub fn prepare_for_reset() {
+    ip(&format!("link set {} down", ADAPTER.netdev(1)));
+}
+
+/// Has the device ask for a reset of its function, ends any injected fault, and waits until
+/// mana.ko has brought the function back.
+pub fn reset_function() {
+    let present = || Function::BOTH.map(|function| ADAPTER.auxiliary_device(function).is_some());
+    let mut log = KernelLog::from_now();
+    prepare_for_reset();
+    // The request fails if mana.ko has begun a reset of its own accord.
+    let _ = ADAPTER.sim.reset();
+    wait_until("the function to go", || {
+        present() == [false; 2] && ADAPTER.ledger().is_empty()
+    });
+    ADAPTER.sim.defaults().expect("the model answers");
+    wait_until("the reset to end", || {
+        !log.lines_with("reset cycle completed").is_empty()
+    });
+    ip(&format!("link set {} up", ADAPTER.netdev(1)));
 }

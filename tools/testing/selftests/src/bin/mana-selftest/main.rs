@@ -8,6 +8,7 @@ mod dpdk;
 mod ethernet;
 mod events;
 mod failures;
+mod faults;
 mod fixtures;
 mod gids;
 mod input;
@@ -18,6 +19,7 @@ mod programs;
 mod pyverbs;
 mod qp;
 mod storage;
+mod stress;
 mod traffic;
 
 fn main() -> std::process::ExitCode {
@@ -38,6 +40,9 @@ fn main() -> std::process::ExitCode {
         programs::TESTS,
         pyverbs::TESTS,
         dpdk::TESTS,
+        &stress::tests(),
+        // Last, as some of these leave pages pinned for good.
+        &faults::tests(),
     ];
     selftests::harness::main(&groups.concat())
 }
