@@ -55,7 +55,10 @@ qemu() {
 	if [ "$ACCEL" = kvm ] && kvm_works; then
 		cpu=(-accel kvm -cpu host)
 	fi
-	cmdline="console=ttyS0 loglevel=5 panic=-1 oops=panic log_buf_len=4M mitigations=off tsc=reliable no_timer_check"
+	cmdline="console=ttyS0 loglevel=5 panic=-1 oops=panic log_buf_len=4M mitigations=off"
+	# The guest shares the host's TSC, and calibrates it wrongly while the host is busy.
+	cmdline+=" tsc=reliable no_timer_check"
+	cmdline+=" tsc_early_khz=$(awk '/^bogomips/ { print int($3 * 500); exit }' /proc/cpuinfo)"
 	exec qemu-system-x86_64 -nodefaults -display none -no-reboot "${cpu[@]}" -smp "$CPUS" \
 		-M q35,memory-backend=ram -object memory-backend-memfd,id=ram,size=4G,share=on \
 		-kernel /kernel/vmlinuz -serial file:/tmp/console "${devices[@]}" \
