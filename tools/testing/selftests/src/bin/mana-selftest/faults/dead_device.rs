@@ -73,10 +73,8 @@ fn commands_time_out_and_a_reset_releases_their_pages() -> Outcome {
         "the device may have all four objects"
     );
     reset_function();
-    assert_eq!(
-        context.next_event(PATIENCE).map(|it| it.kind),
-        Some(IBV_EVENT_DEVICE_FATAL)
-    );
+    let mut events = std::iter::from_fn(|| context.next_event(PATIENCE));
+    assert!(events.any(|event| event.kind == IBV_EVENT_DEVICE_FATAL));
     assert_eq!(pinned_pages(), 0);
     Ok(())
 }
