@@ -27,6 +27,8 @@ $(eval $(call crate,$(rdma),$(bindings) $(kernel_ext)))
 $(eval $(call crate,$(gdma),$(bindings) $(kernel_ext) $(rdma)))
 $(eval $(call crate,$(driver),$(abi) $(kernel_ext) $(rdma) $(gdma)))
 
+always-y += $(call documentation,$(kernel_ext) $(rdma) $(gdma))
+
 CFLAGS_rust/helpers/helpers.o := -I$(src)/include -Wno-missing-prototypes -Wno-missing-declarations
 
 $(eval $(call generate,$(bindings),bindings.rs,rust/helpers/helpers.c,rust/bindings/parameters))

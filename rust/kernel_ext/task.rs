@@ -20,7 +20,7 @@ pub trait Run: Send + Sync + 'static {
 ///
 /// # Invariants
 ///
-/// `work` is initialised, and calls [`Task::callback`].
+/// `work` is initialised, and calls `Task::callback`.
 #[pin_data(PinnedDrop)]
 pub struct Task<T: Run> {
     #[pin]

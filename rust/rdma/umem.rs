@@ -13,7 +13,7 @@ use rdma_bindings as bindings;
 ///
 /// # Invariants
 ///
-/// `self` owns the umem, and a reference to each of its [`Umem::devices`].
+/// `self` owns the umem, and a reference to each of its `devices`.
 pub struct Umem(NonNull<bindings::ib_umem>);
 
 // SAFETY: Any task may release a umem.
