@@ -1,12 +1,32 @@
 # SPDX-License-Identifier: GPL-2.0
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
+RUSTC ?= rustc
+prefix ?= /usr/local
 
-.PHONY: modules vm-modules run test stress bench format clean help
+out := build/host
 
-modules: ## build mana_rs.ko for the running kernel, or for KDIR=DIR
+.PHONY: all modules install uninstall deb vm-modules run test stress test-package bench doc \
+	rust-analyzer format clean help
+
+all: modules $(out)/mana-rs ## build mana_rs.ko for the running kernel or for KDIR=DIR, and mana-rs
+
+modules:
 	+@tree=$$(scripts/kernel-tree "$(KDIR)") && \
-		$(MAKE) -C "$$tree" M="$(CURDIR)" MO="$(CURDIR)/build/host" modules
+		$(MAKE) -C "$$tree" M="$(CURDIR)" MO="$(CURDIR)/$(out)" modules
+
+$(out)/mana-rs: $(wildcard tools/mana-rs/src/*.rs)
+	@mkdir -p $(out)
+	$(RUSTC) --edition=2024 -O -Cstrip=symbols -o $@ tools/mana-rs/src/main.rs
+
+install: ## install what make built; the driver stays as it is until mana-rs enable
+	@scripts/install all "$(DESTDIR)" "$(prefix)" $(out)
+
+uninstall: ## go back to mana_ib, and remove what make install put in place
+	@scripts/install undo "$(DESTDIR)" "$(prefix)" $(out)
+
+deb: ## build the DKMS package, as build/mana-rs-dkms_*.deb
+	@scripts/package/build
 
 vm-modules: ## build build/mana_rs.ko for the guest's stock kernel
 	@scripts/build stock
@@ -21,8 +41,17 @@ test: ## set everything up, and run the linters and all tests
 stress: ## run the races and the generated calls at full size
 	@scripts/stress
 
+test-package: deb ## install the package on Debian 13, switch, reboot and purge
+	@tools/testing/package/run
+
 bench: ## compare this driver with the C driver
 	@scripts/bench
+
+doc: ## build the manual and the rustdoc of rust/, in build/doc
+	@scripts/doc
+
+rust-analyzer: ## write rust-project.json, which describes the kernel code to an editor
+	@scripts/rust-analyzer
 
 format: ## format the Rust sources
 	@scripts/lint --fix

@@ -27,7 +27,7 @@ serve() {
 	done
 	/src/build/bin/manasim "${functions[@]}" --control /tmp/simctl --ports "$PORTS" ||
 		touch /tmp/model-failed &
-	export_directory root /guest --cache always --readonly
+	export_directory root /guest --cache always "${access[@]}"
 	export_directory host /host --cache auto
 	for socket in "${sockets[@]}"; do
 		for ((n = 0; n < 1000; n++)); do
@@ -64,7 +64,7 @@ qemu() {
 		-kernel /kernel/vmlinuz -serial file:/tmp/console "${devices[@]}" \
 		-device virtio-serial-pci -chardev socket,id=simctl,path=/tmp/simctl \
 		-device virtserialport,chardev=simctl,name=simctl "$@" \
-		-append "$cmdline root=root rootfstype=virtiofs init=/usr/local/sbin/init"
+		-append "$cmdline root=root rootfstype=virtiofs init=/usr/local/sbin/init ${SYSTEM:+rw SYSTEM=1}"
 }
 
 supervise() {
@@ -83,9 +83,15 @@ mkdir -p $vm
 touch $vm/{stdout,stderr} /tmp/console
 # On a busy host the debug kernel takes minutes to reach its first heartbeat.
 touch -d '8 minutes' $vm/heartbeat
-echo "$DRIVER" >$vm/driver
-touch "/guest/opt/lib/modules/$(cat /kernel/release)"/modules.{order,builtin,builtin.modinfo}
-depmod -b /guest/opt "$(cat /kernel/release)"
+if [ -v SYSTEM ]; then
+	access=()
+	echo udev >$vm/driver
+else
+	access=(--readonly)
+	echo "$DRIVER" >$vm/driver
+	touch "/guest/opt/lib/modules/$(cat /kernel/release)"/modules.{order,builtin,builtin.modinfo}
+	depmod -b /guest/opt "$(cat /kernel/release)"
+fi
 devices=()
 serve </dev/null &>/tmp/host.log
 

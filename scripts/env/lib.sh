@@ -4,7 +4,7 @@
 
 SERIES=7.3
 TOP=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
-CACHE=$(realpath -m "${MANA_RS_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/mana_rs}")
+CACHE=$(realpath -m "${MANA_RS_CACHE:-${XDG_CACHE_HOME:-${HOME:-}/.cache}/mana_rs}")
 
 die() {
 	echo "${0##*/}: $*" >&2
@@ -22,6 +22,7 @@ inputs() {
 	case $1 in
 	build-root) echo "$SERIES" && packages build ;;
 	guest-root) packages guest ;;
+	debian-root) inputs source && packages debian && dependencies ;;
 	source | stock-kernel) cat "$(entry build-root)/opt/linux/versions" ;;
 	debug-kernel) inputs source && grep CONFIG_ "$TOP/tools/testing/kunit/debug.config" ;;
 	esac
@@ -29,6 +30,10 @@ inputs() {
 
 packages() {
 	grep -v '^#' "$TOP/scripts/env/$1.packages" | xargs -n1 | sort
+}
+
+dependencies() {
+	sed -n "s/@SERIES@/$SERIES/; s/^Depends: //p" "$TOP/scripts/package/control"
 }
 
 # sandbox [BWRAP-OPTION...] -- COMMAND...
