@@ -23,6 +23,7 @@ inputs() {
 	build-root) echo "$SERIES" && packages build ;;
 	guest-root) packages guest ;;
 	debian-root) inputs source && packages debian && dependencies ;;
+	python-linters) packages python && pip3 --version ;;
 	source | stock-kernel) cat "$(entry build-root)/opt/linux/versions" ;;
 	debug-kernel) inputs source && grep CONFIG_ "$TOP/tools/testing/kunit/debug.config" ;;
 	esac

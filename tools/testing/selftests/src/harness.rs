@@ -198,7 +198,12 @@ fn port_claims() -> u64 {
 }
 
 fn wait_for_silence() {
-    let commands = || Adapter::all().iter().map(|it| it.stats().total).sum::<u64>();
+    let commands = || {
+        Adapter::all()
+            .iter()
+            .map(|it| it.stats().total)
+            .sum::<u64>()
+    };
     wait_until("the driver to stop sending commands", || {
         let before = commands();
         std::thread::sleep(Duration::from_millis(200));
