@@ -103,6 +103,9 @@ impl Test {
 struct Arguments {
     /// Run only the tests whose names contain one of these
     filters: Vec<String>,
+        /// The same, for tests that must match a filter as well
+    #[arg(long, value_name = "FILTER")]
+    only: Vec<String>,
     /// Leave out the tests whose names contain this
     #[arg(long, value_name = "FILTER")]
     skip: Vec<String>,
@@ -133,6 +136,7 @@ impl Arguments {
             .map(|test| (subject, test.name().into(), test))
             .chain(with_c.map(|test| (Driver::C, format!("{}::with_c", test.name()), test)))
             .filter(|(_, name, _)| self.filters.is_empty() || matches(name, &self.filters))
+            .filter(|(_, name, _)| self.only.is_empty() || matches(name, &self.only))
             .filter(|(_, name, _)| !matches(name, &self.skip))
             .collect()
     }
@@ -147,17 +151,8 @@ pub fn main(tests: &[Test]) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let mut runner = Runner::new(arguments.verbose);
-    let group = |name: &str| name.split("::").next().map(String::from);
-    for runs in runs.chunk_by(|one, next| (one.0, group(&one.1)) == (next.0, group(&next.1))) {
-        for (driver, name, test) in runs {
-            runner.check(name, |runner| runner.run(*driver, test));
-        }
-        if runner.debug {
-            let name = format!("{} leaks no memory", group(&runs[0].1).unwrap_or_default());
-            runner.check(&name, |runner| {
-                runner.isolate(4 * PATIENCE, expect_no_leaks)
-            });
-        }
+    for (driver, name, test) in &runs {
+        runner.check(name, |runner| runner.run(*driver, test));
     }
     if !runs.is_empty() {
         runner.check(
@@ -303,7 +298,8 @@ impl Runner {
             .or_insert_with(|| ledgers(Adapter::objects))
             .clone();
         let claims = port_claims();
-        let passed = self.isolate(test.limit, || {
+        let slowdown = if self.debug { 4 } else { 1 };
+        let passed = self.isolate(slowdown * test.limit, || {
             if let Err(Failure(error)) = (test.body)() {
                 eprintln!("{error}");
                 std::process::exit(1);
