@@ -102,6 +102,7 @@ impl Umem {
         Ok(UserPages {
             umem: self,
             page_size,
+            _niche: false,
         })
     }
 }
@@ -123,11 +124,11 @@ impl Drop for Umem {
 /// # Invariants
 ///
 /// `page_size` is what `ib_umem_find_best_pgsz` last returned for `umem`.
-// Packed, so that an enum of it has room for its tag.
-#[repr(Rust, packed(4))]
 pub struct UserPages {
     umem: Umem,
     page_size: u32,
+    /// An enum keeps its tag in the spare values. Packing would hide `umem` from kmemleak.
+    _niche: bool,
 }
 
 impl UserPages {

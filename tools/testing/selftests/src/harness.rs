@@ -103,7 +103,7 @@ impl Test {
 struct Arguments {
     /// Run only the tests whose names contain one of these
     filters: Vec<String>,
-        /// The same, for tests that must match a filter as well
+    /// The same, for tests that must match a filter as well
     #[arg(long, value_name = "FILTER")]
     only: Vec<String>,
     /// Leave out the tests whose names contain this
@@ -263,7 +263,7 @@ impl Runner {
             adapter.sim.clear_violations().expect("the model answers");
         }
         let log = self.log.lines();
-        let alarm = log.iter().position(|line| KernelLog::is_alarm(line));
+        let alarm = KernelLog::first_alarm(&log);
         passed &= alarm.is_none();
         for line in log
             .iter()

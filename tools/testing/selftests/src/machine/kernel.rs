@@ -5,6 +5,7 @@
 use super::{read, write};
 use std::fs::File;
 use std::io::{ErrorKind, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::os::unix::fs::OpenOptionsExt;
 
 const KMEMLEAK: &str = "/sys/kernel/debug/kmemleak";
@@ -69,10 +70,26 @@ impl KernelLog {
             .collect()
     }
 
-    /// Tells whether `line` belongs to a warning, or to a report of KASAN, lockdep or a watchdog.
-    pub fn is_alarm(line: &str) -> bool {
-        ALARMS.iter().any(|alarm| line.contains(alarm))
+    /// Finds the first line of a warning, or of a report of KASAN, lockdep or a watchdog.
+    pub fn first_alarm(lines: &[String]) -> Option<usize> {
+        let excused = nvmet_inversion(lines).unwrap_or_default();
+        (0..lines.len())
+            .filter(|index| !excused.contains(index))
+            .find(|index| ALARMS.iter().any(|alarm| lines[*index].contains(alarm)))
     }
+}
+
+/// Finds a lockdep report that nvmet-rdma can cause with any driver. It destroys its listener under
+/// `nvmet_config_sem`, and takes that lock in the handler of a connection whose first command came
+/// early. The two ids have one lock class.
+fn nvmet_inversion(lines: &[String]) -> Option<Range<usize>> {
+    let find =
+        |text, from: usize| Some(from + lines[from..].iter().position(|it| it.contains(text))?);
+    let start = find("possible circular locking dependency", 0)?;
+    let report = start..find("</TASK>", start)?;
+    let has = |text| lines[report.clone()].iter().any(|line| line.contains(text));
+    let is_nvmets = has("nvmet_rdma_disable_port") && has("nvmet_rdma_cm_handler");
+    (is_nvmets && has("(nvmet_config_sem)") && !has("[mana_rs]")).then_some(report)
 }
 
 /// Tells whether this is the kernel with KASAN, lockdep and kmemleak.

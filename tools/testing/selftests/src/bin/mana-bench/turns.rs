@@ -54,8 +54,7 @@ pub fn measure(groups: &[Group], cpus: usize) -> Outcome<Vec<Record>> {
 
         assert_eq!(ADAPTER.stats().violations, [""; 0]);
         let lines = log.lines();
-        let alarmed = lines.iter().any(|line| KernelLog::is_alarm(line));
-        assert!(!alarmed, "{}", lines.join("\n"));
+        assert_eq!(KernelLog::first_alarm(&lines), None, "{}", lines.join("\n"));
     }
     Ok(records)
 }

@@ -36,10 +36,11 @@ fn main() -> std::process::ExitCode {
         ethernet::TESTS,
         differential::TESTS,
         &kverbs::TESTS.concat(),
-        storage::TESTS,
         programs::TESTS,
         pyverbs::TESTS,
         dpdk::TESTS,
+        // Late, as nvmet may trip lockdep, which then stops checking.
+        storage::TESTS,
         &stress::tests(),
         // Last, as some of these leave pages pinned for good.
         &faults::tests(),

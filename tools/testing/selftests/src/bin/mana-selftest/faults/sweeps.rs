@@ -279,7 +279,9 @@ fn own_allocations(action: impl FnOnce()) -> Vec<u64> {
         line.split_once("] ")
             .is_some_and(|(_, flags)| &flags[2..3] == ".")
     };
-    let is_own = |line: &str| line.contains("[mana") || field(line, "call_site").starts_with("_R");
+    // Rust allocates through one of the kernel's helpers.
+    let is_own =
+        |line: &str| line.contains("[mana") || field(line, "call_site").starts_with("rust_helper_");
     let numbered = (1..).zip(calls.iter().filter(in_task));
     numbered
         .filter(|(_, line)| is_own(line))
