@@ -87,7 +87,11 @@ fn nvmet_inversion(lines: &[String]) -> Option<Range<usize>> {
         |text, from: usize| Some(from + lines[from..].iter().position(|it| it.contains(text))?);
     let start = find("possible circular locking dependency", 0)?;
     let report = start..find("</TASK>", start)?;
-    let has = |text| lines[report.clone()].iter().any(|line| line.contains(text));
+    // A frame after "?" is only a leftover on the stack.
+    let sure = lines[report.clone()]
+        .iter()
+        .filter(|it| !it.contains(" ? "));
+    let has = |text| sure.clone().any(|line| line.contains(text));
     let is_nvmets = has("nvmet_rdma_disable_port") && has("nvmet_rdma_cm_handler");
     (is_nvmets && has("(nvmet_config_sem)") && !has("[mana_rs]")).then_some(report)
 }
@@ -106,4 +110,26 @@ pub fn kernel_leaks() -> String {
         write(KMEMLEAK, "clear");
     }
     reports
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_report_of_nvmet_is_excused() {
+        let report = "WARNING: possible circular locking dependency detected
+            ffffffffa0492d88 (nvmet_config_sem){++++}-{4:4}, at: nvmet_find_get_subsys [nvmet]
+            nvmet_rdma_disable_port+0x38/0x1c0 [nvmet_rdma]
+            nvmet_rdma_cm_handler+0x46e/0x2810 [nvmet_rdma]
+            Call Trace:
+            ? leftover+0x1/0x2 [mana_rs]
+            </TASK>";
+        let alarm =
+            |log: &str| KernelLog::first_alarm(&Vec::from_iter(log.lines().map(String::from)));
+        assert_eq!(alarm(report), None);
+        assert_eq!(alarm(&format!("{report}\nBUG: KASAN")), Some(7));
+        assert_eq!(alarm(&report.replace("? leftover", "post_send")), Some(0));
+        assert_eq!(alarm(&report.replace("nvmet_config_sem", "other")), Some(0));
+    }
 }
