@@ -36,6 +36,7 @@ run: ## set everything up, boot a guest and show the driver at work
 	@scripts/vm -- mana-demo
 
 test: ## set everything up, and run the linters and all tests
+	$(if $(filter arm64 aarch64,$(ARCH)),$(error the guest is x86-64 only))
 	@scripts/test
 
 stress: ## run the races and the generated calls at full size
