@@ -3,7 +3,7 @@
 //! Kernel verbs from the consumer's side, for the test module. The driver does not use this crate.
 //!
 //! A work request can name only the buffer of its [`Domain`], which outlives every QP. That is what
-//! makes posting safe.
+//! makes posting safe, with the one gap that [`Qp::map`] describes.
 
 mod bindings {
     #![allow(

@@ -10,6 +10,8 @@ use crate::{
 use core::ptr::null_mut;
 use kernel::{bindings::scatterlist, error::to_result, prelude::*};
 
+const MAX_PIECES: u32 = 1 << 16;
+
 /// An MR that maps nothing, or pages of its domain's buffer.
 pub(crate) type Region = Owned<bindings::ib_mr>;
 
@@ -30,10 +32,13 @@ impl Qp {
     }
 
     /// Maps as many of `pieces` as the MR takes, for the next registration.
+    ///
+    /// The device reads the list when it runs a registration. Nothing checks that the last one has
+    /// completed, and if it has not, the device may take other addresses for pages.
     pub fn map(&self, region: u32, pieces: Pieces, page_size: u32) -> Result<Mapping> {
         // A larger page could reach past the buffer.
         let fits = page_size.is_power_of_two() && page_size as usize <= crate::records::BUFFER_SIZE;
-        if !fits || pieces.count == 0 {
+        if !fits || pieces.length == 0 || !(1..=MAX_PIECES).contains(&pieces.count) {
             return Err(EINVAL);
         }
         let mut list = KVVec::from_elem(scatterlist::default(), pieces.count as usize, GFP_KERNEL)?;
@@ -46,12 +51,17 @@ impl Qp {
         let regions = self.regions.lock();
         let mr = regions.get(region as usize).ok_or(ENOENT)?.raw;
         let count = pieces.count.try_into()?;
-        // SAFETY: The MR is live, and the lock keeps other users away. The buffer is aligned to its
+        // SAFETY: The MR is live, and the lock keeps other threads away. The buffer is aligned to its
         // size, so each page of the list is within it.
         unsafe {
             let mapped =
                 bindings::ib_map_mr_sg(mr, list.as_mut_ptr(), count, null_mut(), page_size);
             to_result(mapped)?;
+            // The core's length wraps around if the first piece is unaligned and does not fit.
+            if (*mr).length > u64::from(pieces.count) * u64::from(pieces.length) {
+                (*mr).length = 0;
+                return Err(EINVAL);
+            }
             Ok(Mapping {
                 address: (*mr).iova,
                 length: (*mr).length,
