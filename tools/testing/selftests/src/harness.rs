@@ -4,7 +4,7 @@
 
 use crate::machine::{self, Adapter, Driver, Function, KernelLog};
 use crate::process::{Capture, Fork};
-use crate::{PATIENCE, eventually, wait_until};
+use crate::{PATIENCE, eventually};
 use clap::Parser;
 use manasim::Counts;
 use nix::sys::signal::{Signal, killpg};
@@ -192,20 +192,6 @@ fn port_claims() -> u64 {
     Adapter::all().iter().map(claims).sum()
 }
 
-fn wait_for_silence() {
-    let commands = || {
-        Adapter::all()
-            .iter()
-            .map(|it| it.stats().total)
-            .sum::<u64>()
-    };
-    wait_until("the driver to stop sending commands", || {
-        let before = commands();
-        std::thread::sleep(Duration::from_millis(200));
-        commands() == before
-    });
-}
-
 struct Runner {
     verbose: bool,
     debug: bool,
@@ -312,7 +298,7 @@ impl Runner {
             if port_claims() != claims {
                 // A port's EQs outlast its QPs. The next test must not see them go.
                 std::thread::sleep(Duration::from_millis(600));
-                wait_for_silence();
+                Adapter::wait_until_quiet(&Adapter::all(), Duration::from_millis(200));
             }
         });
         if !clean {

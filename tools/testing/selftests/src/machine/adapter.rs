@@ -175,6 +175,16 @@ impl Adapter {
         read(path).parse().expect("a number")
     }
 
+    /// Waits until none of `adapters` has had a command for `span`.
+    pub fn wait_until_quiet(adapters: &[Self], span: std::time::Duration) {
+        let commands = || adapters.iter().map(|it| it.stats().total).sum::<u64>();
+        wait_until("the commands to end", || {
+            let before = commands();
+            std::thread::sleep(span);
+            commands() == before
+        });
+    }
+
     /// What the model has seen.
     pub fn stats(&self) -> Stats {
         self.sim.stats().expect("the model answers")

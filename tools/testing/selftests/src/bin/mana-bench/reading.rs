@@ -3,7 +3,8 @@
 //! Timing operations, and counting their commands.
 
 use crate::ADAPTER;
-use selftests::{harness::Outcome, wait_until};
+use selftests::harness::Outcome;
+use selftests::machine::Adapter;
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, Instant};
 use std::{sync::Barrier, thread};
@@ -123,11 +124,7 @@ impl Reading {
 
 /// Waits until the commands that the RDMA core sends in the background, for GIDs, have ended.
 pub fn wait_until_quiet() {
-    wait_until("the commands to end", || {
-        let before = ADAPTER.stats().total;
-        thread::sleep(Duration::from_millis(30));
-        ADAPTER.stats().total == before
-    });
+    Adapter::wait_until_quiet(&[ADAPTER], Duration::from_millis(30));
 }
 
 /// The value below which `fraction` of `values` lie.
