@@ -43,3 +43,10 @@ bool shim_xa_marked(const struct xarray *xa, xa_mark_t mark)
 {
 	return xa_marked(xa, mark);
 }
+
+#ifdef CONFIG_KUNIT
+bool shim_may_sleep(void)
+{
+	return !irqs_disabled() && !rcu_preempt_depth();
+}
+#endif

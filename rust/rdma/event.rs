@@ -306,7 +306,13 @@ impl<C, S, T> WithSink<C, S, T> {
 #[kunit_tests(mana_rs_sink)]
 mod tests {
     use super::*;
-    use kernel::time::{delay::udelay, Delta};
+    use kernel::{
+        io::poll::read_poll_timeout,
+        time::{
+            delay::{fsleep, udelay},
+            Delta,
+        },
+    };
     use kernel_ext::task::{Run, Task};
 
     /// Stands for the core's QP, and counts what reaches it.
@@ -365,44 +371,45 @@ mod tests {
         Ok(())
     }
 
-    /// Counts once when it starts, and once more a long time later.
-    ///
-    /// # Safety
-    ///
-    /// As for [`count`].
-    unsafe extern "C" fn linger(event: *mut bindings::ib_event, context: *mut c_void) {
-        // SAFETY: By the caller's promise.
-        let mark = || unsafe { count(event, context) };
-        mark();
-        (0..200).for_each(|_| udelay(Delta::from_millis(1)));
-        mark();
+    /// Closes a sink from another thread.
+    struct Closer {
+        sink: Arc<QpSink<()>>,
+        done: Atomic<bool>,
     }
 
-    struct Interrupt(Arc<QpSink<()>>);
-
-    impl Run for Interrupt {
+    impl Run for Closer {
         fn run(task: &Task<Self>) {
-            task.0.raise(QpEvent::Fatal);
+            task.sink.close();
+            task.done.store(true, Relaxed);
         }
     }
 
     #[test]
     fn closing_waits_for_a_running_handler() -> Result {
         let mut consumer = Consumer::new()?;
-        consumer.qp.event_handler = Some(linger);
         let owner = Owner::<_, ()>::new::<Consumer>(&raw mut *consumer.qp)?;
-        let interrupt = KBox::pin_init(Task::new(Interrupt(Arc::clone(&owner))), GFP_KERNEL)?;
+        let (sink, done) = (Arc::clone(&owner), Atomic::new(false));
+        let closer = KBox::pin_init(Task::new(Closer { sink, done }), GFP_KERNEL)?;
+        let (is_done, step) = (|| closer.done.load(Relaxed), Delta::from_millis(1));
         // SAFETY: The sink is new, and is closed below while the QP is still live.
         unsafe { owner.open() };
-        interrupt.schedule(0);
-        // Spinning leaves the other CPU to the handler.
-        while consumer.events.load(Relaxed) == 0 {
-            udelay(Delta::from_micros(10));
-        }
+        let overtaken = owner.deliver(|_| {
+            closer.schedule(0);
+            // A handler that can give way does, so that the closer has its chance on one CPU too.
+            // SAFETY: The function only looks at the current context.
+            let may_sleep = unsafe { bindings::may_sleep() };
+            (0..200).for_each(|_| {
+                if may_sleep {
+                    fsleep(step)
+                } else {
+                    udelay(step)
+                }
+            });
+            is_done()
+        });
+        let closed = read_poll_timeout(|| Ok(is_done()), |&it| it, step, Delta::from_secs(10));
         owner.close();
-        let marks = consumer.events.load(Relaxed);
-        drop(interrupt);
-        assert_eq!(marks, 2);
+        assert_eq!((overtaken, closed), (Some(false), Ok(true)));
         Ok(())
     }
 }
