@@ -6,8 +6,8 @@ prefix ?= /usr/local
 
 out := build/host
 
-.PHONY: all modules install uninstall deb vm-modules run test stress test-package bench doc \
-	rust-analyzer format clean help
+.PHONY: all modules install uninstall deb vm-modules run test stress test-package test-in-tree \
+	bench doc rust-analyzer format clean help
 
 all: modules $(out)/mana-rs ## build mana_rs.ko for the running kernel or for KDIR=DIR, and mana-rs
 
@@ -35,15 +35,18 @@ vm-modules: ## build build/mana_rs.ko for the guest's stock kernel
 run: ## set everything up, boot a guest and show the driver at work
 	@scripts/vm -- mana-demo
 
-test: ## set everything up, and run the linters and all tests
-	$(if $(filter arm64 aarch64,$(ARCH)),$(error the guest is x86-64 only))
-	@scripts/test
+test: ## set everything up, and run the linters and all tests; ARCH=arm64 tests that instead
+	$(if $(filter-out x86 x86_64 arm64,$(ARCH)),$(error ARCH is x86_64 or arm64, not $(ARCH)))
+	@scripts/test $(if $(filter arm64,$(ARCH)),arm64-kunit arm64)
 
 stress: ## run the races and the generated calls at full size
 	@scripts/stress
 
 test-package: deb ## install the package on Debian 13, switch, reboot and purge
 	@tools/testing/package/run
+
+test-in-tree: ## add the driver to the kernel's source, run kunit.py there, and build it as a module
+	@tools/testing/kunit/in-tree
 
 bench: ## compare this driver with the C driver
 	@scripts/bench

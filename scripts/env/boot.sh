@@ -50,17 +50,28 @@ kvm_works() {
 			-no-reboot -boot reboot-timeout=0 2>/dev/null
 }
 
-qemu() {
-	local cpu=(-accel 'tcg,thread=multi' -cpu 'Nehalem,+rdrand') cmdline
+x86_64() {
+	emulator=(qemu-system-x86_64 -M q35 -accel 'tcg,thread=multi' -cpu 'Nehalem,+rdrand')
 	if [ "$ACCEL" = kvm ] && kvm_works; then
-		cpu=(-accel kvm -cpu host)
+		emulator=(qemu-system-x86_64 -M q35 -accel kvm -cpu host)
 	fi
-	cmdline="console=ttyS0 loglevel=5 panic=-1 oops=panic log_buf_len=4M mitigations=off"
 	# The guest shares the host's TSC, and calibrates it wrongly while the host is busy.
-	cmdline+=" tsc=reliable no_timer_check"
+	cmdline="console=ttyS0 tsc=reliable no_timer_check"
 	cmdline+=" tsc_early_khz=$(awk '/^bogomips/ { print int($3 * 500); exit }' /proc/cpuinfo)"
-	exec qemu-system-x86_64 -nodefaults -display none -no-reboot "${cpu[@]}" -smp "$CPUS" \
-		-M q35,memory-backend=ram -object memory-backend-memfd,id=ram,size=4G,share=on \
+}
+
+# The ITS of a GICv3 gives MSI-X. Later cores have pointer authentication, which is slow to emulate.
+arm64() {
+	emulator=(qemu-system-aarch64 -M 'virt,gic-version=3' -accel 'tcg,thread=multi' -cpu neoverse-n1)
+	cmdline=console=ttyAMA0
+}
+
+qemu() {
+	local emulator cmdline
+	if [ "$KERNEL" = arm64 ]; then arm64; else x86_64; fi
+	cmdline+=" loglevel=5 panic=-1 oops=panic log_buf_len=4M mitigations=off"
+	exec "${emulator[@]}" -nodefaults -display none -no-reboot -smp "$CPUS" \
+		-m 4G -M memory-backend=ram -object memory-backend-memfd,id=ram,size=4G,share=on \
 		-kernel /kernel/vmlinuz -serial file:/tmp/console "${devices[@]}" \
 		-device virtio-serial-pci -chardev socket,id=simctl,path=/tmp/simctl \
 		-device virtserialport,chardev=simctl,name=simctl "$@" \

@@ -1,8 +1,10 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# Usage, in the sandbox: kernel.sh stock|debug
+# Usage, in the sandbox: kernel.sh stock|debug|arm64
 # Fills /kernel with an image (vmlinuz), its modules (modules/) and a tree to build against (build/).
 set -euo pipefail
+# shellcheck source=scripts/env/lib.sh
+. "$(dirname "$0")/lib.sh"
 
 kmake() {
 	make -C /linux O=/kernel/build -j"$(nproc)" "$@"
@@ -24,23 +26,26 @@ stock() {
 	echo "$release" >/kernel/release
 }
 
+# debug ARCHITECTURE IMAGE
 debug() {
-	local wanted=/src/tools/testing/kunit/debug.config
-	kmake LLVM=1 tinyconfig
-	/linux/scripts/kconfig/merge_config.sh -m -O /kernel/build /kernel/build/.config "$wanted"
-	kmake LLVM=1 olddefconfig
-	if grep ^CONFIG_ "$wanted" | grep -vxFf /kernel/build/.config; then
-		echo "Kconfig dropped the options above" >&2
-		exit 1
+	local wanted=/tmp/wanted
+	export ARCH=$1 LLVM=1
+	debug_options "$1" >$wanted
+	kmake tinyconfig
+	/linux/scripts/kconfig/merge_config.sh -m -O /kernel/build /kernel/build/.config $wanted
+	kmake olddefconfig
+	if grep ^CONFIG_ $wanted | grep -vxFf /kernel/build/.config; then
+		die "Kconfig dropped the options above"
 	fi
-	kmake LLVM=1 bzImage modules
-	kmake LLVM=1 MODLIB=/kernel/modules DEPMOD=true modules_install
-	cp /kernel/build/arch/x86/boot/bzImage /kernel/vmlinuz
+	kmake "$2" modules
+	kmake MODLIB=/kernel/modules DEPMOD=true modules_install
+	cp "/kernel/build/arch/$1/boot/$2" /kernel/vmlinuz
 	cp /kernel/build/include/config/kernel.release /kernel/release
 }
 
 mkdir /kernel/build
 case $1 in
 stock) stock ;;
-debug) debug ;;
+debug) debug x86_64 bzImage ;;
+arm64) debug arm64 Image ;;
 esac

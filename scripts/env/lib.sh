@@ -21,12 +21,18 @@ entry() {
 inputs() {
 	case $1 in
 	build-root) echo "$SERIES" && packages build ;;
-	guest-root) packages guest ;;
+	cross-root) inputs build-root && packages cross ;;
+	guest-root | arm64-root) packages guest ;;
 	debian-root) inputs source && packages debian && dependencies ;;
 	python-linters) packages python && pip3 --version ;;
 	source | stock-kernel) cat "$(entry build-root)/opt/linux/versions" ;;
-	debug-kernel) inputs source && grep CONFIG_ "$TOP/tools/testing/kunit/debug.config" ;;
+	debug-kernel) inputs source && debug_options x86_64 ;;
+	arm64-kernel) inputs source && debug_options arm64 ;;
 	esac
+}
+
+debug_options() {
+	grep -h CONFIG_ "$TOP"/tools/testing/kunit/{debug,"$1"}.config
 }
 
 packages() {
@@ -38,11 +44,11 @@ dependencies() {
 }
 
 # sandbox [BWRAP-OPTION...] -- COMMAND...
-# Runs COMMAND in the build root, in the checkout at /src or in $WORKDIR. Its mounts and processes
-# end with it.
+# Runs COMMAND in the build root or in $SANDBOX, in the checkout at /src or in $WORKDIR. Its mounts
+# and processes end with it.
 sandbox() {
 	local root dir system=()
-	root=$(entry build-root)
+	root=$(entry "${SANDBOX:-build-root}")
 	for dir in etc opt usr var; do
 		system+=(--ro-bind "$root/$dir" "/$dir")
 	done
