@@ -13,7 +13,7 @@ abi		:= rust/uapi/mana_abi.o
 kernel_ext	:= rust/kernel_ext/kernel_ext.o
 rdma		:= rust/rdma/rdma.o
 gdma		:= rust/gdma/gdma.o
-driver		:= drivers/infiniband/hw/mana_rs/mana_rs.o
+driver		:= $(if $(KBUILD_EXTMOD),drivers/infiniband/hw/mana_rs,driver)/mana_rs.o
 
 obj-$(CONFIG_MANA_RS_INFINIBAND) += mana_rs.o
 mana_rs-y := $(driver) $(gdma) $(rdma) $(kernel_ext) $(abi) $(bindings) rust/helpers/helpers.o
