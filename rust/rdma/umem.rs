@@ -93,9 +93,6 @@ impl Umem {
         // SAFETY: The umem is live, and `self` has the only access to it.
         let page_size = unsafe { bindings::ib_umem_find_best_pgsz(raw, sizes, iova) } as u32;
         if page_size == 0 {
-            // The release counts pages from `iova`, which the search has overwritten.
-            // SAFETY: As above.
-            unsafe { (*raw).iova = (*raw).address as u64 };
             return Err(EINVAL);
         }
         // INVARIANT: Found above.
@@ -110,8 +107,14 @@ impl Umem {
 impl Drop for Umem {
     fn drop(&mut self) {
         let devices = self.devices();
+        let raw = self.0.as_ptr();
         // SAFETY: By the type invariant `self` owns the umem.
-        unsafe { bindings::ib_umem_release(self.0.as_ptr()) };
+        unsafe {
+            // The release counts system pages from `iova`, which `into_pages` may have moved to
+            // another place in its page. They were charged from `address`.
+            (*raw).iova = (*raw).address as u64;
+            bindings::ib_umem_release(raw);
+        }
         for device in devices {
             // SAFETY: By the type invariant `self` owns the reference.
             unsafe { kernel::bindings::put_device(device) };
