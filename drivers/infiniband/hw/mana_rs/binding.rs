@@ -55,9 +55,9 @@ impl Binding {
         };
         let channel = Channel::new(device, function.clone())?;
         let drain = Drain(channel.clone());
-        let (mana, config) = Mana::new(&channel)?;
+        let mana = Mana::new(channel.clone())?;
         Ok(Self {
-            _registration: Registration::new(module, channel.device.clone(), config, mana)?,
+            _registration: Registration::new(module, channel.device.clone(), mana.config()?, mana)?,
             flush_gsi,
             _drain: drain,
             _membership: membership,

@@ -8,7 +8,6 @@
 mod connected;
 mod cursor;
 mod datagram;
-
 mod fifo;
 pub(crate) mod layout;
 pub(crate) mod poller;

@@ -9,7 +9,6 @@ use crate::{
     wire::{adapter::feature, MAX_MESSAGE},
 };
 use kernel::{prelude::*, sync::Arc};
-use kernel_ext::net::MacAddress;
 use rdma::{
     address::Gid,
     counters::{Counter, Scope},
@@ -75,66 +74,59 @@ pub(crate) struct Mana {
     pub(crate) channel: Arc<Channel>,
 }
 
-/// Makes a GUID of an Ethernet address, with `filler` in its middle.
-fn guid([a, b, c, d, e, f]: MacAddress, filler: u8) -> [u8; 8] {
-    [a ^ 2, b, c, 0xff, filler, d, e, f]
+/// Returns the GUID of the function's device of `kind`. librdmacm tells devices apart by it.
+fn guid(device: &gdma::Device, kind: gdma::Kind) -> Result<[u8; 8]> {
+    let [a, b, c, d, e, f] = device.ports().next().ok_or(ENODEV)?.netdev().address();
+    let filler = match kind {
+        gdma::Kind::Rdma => 0xfe,
+        gdma::Kind::Ethernet => 0xff,
+    };
+    Ok([a ^ 2, b, c, 0xff, filler, d, e, f])
 }
 
 impl Mana {
-    /// Brings up the device behind `channel`, and describes it for the RDMA core.
-    pub(crate) fn new(channel: &Arc<Channel>) -> Result<(Self, Config)> {
-        let device = &channel.device;
-        let address = device.ports().next().ok_or(ENODEV)?.netdev().address();
-        let mut caps = Caps::query(channel)?;
-        caps.attributes.sys_image_guid = guid(address, 0xfe);
+    /// Brings up the device behind `channel`.
+    pub(crate) fn new(channel: Arc<Channel>) -> Result<Self> {
+        let mut caps = Caps::query(&channel)?;
+        caps.attributes.sys_image_guid = guid(&channel.device, gdma::Kind::Rdma)?;
+        let role = match channel.device.kind() {
+            gdma::Kind::Rdma => Role::Roce(Roce::new(&channel, &caps)?),
+            gdma::Kind::Ethernet => Role::Ethernet(Ports::new(&channel)?),
+        };
+        Ok(Self {
+            role,
+            caps,
+            channel,
+        })
+    }
 
-        // librdmacm tells devices apart by their node GUIDs, so these differ.
-        let (role, name, guid) = match device.kind() {
-            gdma::Kind::Rdma => (
-                Role::Roce(Roce::new(channel, &caps)?),
-                "mana",
-                guid(address, 0xfe),
-            ),
-            gdma::Kind::Ethernet => (
-                Role::Ethernet(Ports::new(channel)?),
-                "manae",
-                guid(address, 0xff),
-            ),
+    /// Describes the device for the RDMA core.
+    pub(crate) fn config(&self) -> Result<Config> {
+        let device = &self.channel.device;
+        let (name, count) = match &self.role {
+            Role::Roce(roce) => ("mana", roce.ports.len()),
+            Role::Ethernet(_) => ("manae", usize::MAX),
         };
         let mut ports = KVec::new();
-        for (index, port) in device.ports().enumerate() {
-            let protocol = match &role {
-                Role::Ethernet(_) => Protocol::RawPacket,
-                Role::Roce(roce) if index >= roce.ports.len() => break,
-                // The adapter has one GSI QP.
+        for port in device.ports().take(count) {
+            let protocol = match self.role {
                 Role::Roce(_) => Protocol::Roce {
                     gids: GIDS,
                     max_message: MAX_MESSAGE,
-                    managed: index == 0,
+                    // The adapter has one GSI QP.
+                    managed: ports.is_empty(),
                 },
+                Role::Ethernet(_) => Protocol::RawPacket,
             };
-            ports.push(
-                Port {
-                    netdev: port.netdev().into(),
-                    protocol,
-                },
-                GFP_KERNEL,
-            )?;
+            let netdev = port.netdev().into();
+            ports.push(Port { netdev, protocol }, GFP_KERNEL)?;
         }
-        let config = Config {
+        Ok(Config {
             name,
-            guid,
+            guid: guid(device, device.kind())?,
             completion_vectors: device.completion_vectors(),
             ports,
-        };
-        Ok((
-            Self {
-                role,
-                caps,
-                channel: channel.clone(),
-            },
-            config,
-        ))
+        })
     }
 
     pub(crate) fn roce(&self) -> Result<&Roce> {

@@ -203,8 +203,8 @@ impl<R: FromBytes + IntoBytes> Reply<R> {
     }
 }
 
-#[cfg(CONFIG_KUNIT = "y")]
 /// Returns the 32-bit field at `offset`, for tests of layouts.
+#[cfg(CONFIG_KUNIT = "y")]
 pub(crate) fn field(bytes: &(impl IntoBytes + Immutable + ?Sized), offset: usize) -> Option<u32> {
     Some(
         u32::read_from_prefix(bytes.as_bytes().get(offset..)?)

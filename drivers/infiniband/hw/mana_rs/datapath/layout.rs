@@ -7,14 +7,14 @@ use super::{
     datagram,
     receive::ReceiveQueue,
     ring::{Bell, WorkRing},
-    send::{self, SendQueue},
+    send::{SendQueue, Sender},
 };
 use crate::{
+    device::Mana,
     hw::{
         self,
-        caps::Caps,
+        memory::Memory,
         qp::{Rings, Transport},
-        region::Memory,
     },
     wire::{
         adapter::feature,
@@ -27,88 +27,86 @@ use kernel::{prelude::*, sync::Arc};
 use kernel_ext::dma::Ring;
 use rdma::{qp::QpType, qp_attr::QpCaps};
 
-/// How a kernel QP sends.
-pub(crate) enum Service {
-    Datagram(QpType, gdma::Port),
-    Connected,
-}
-
-/// The memory of a kernel QP that the device does not know yet.
-pub(crate) struct Layout {
-    rings: [Option<Arc<Ring>>; Slot::COUNT],
-    sender: Sender,
-    caps: QpCaps,
-    pub(crate) transport: Transport,
-}
-
-enum Sender {
+/// What the sender of a kernel QP needs, besides its rings.
+enum Service {
     Datagram(gdma::Port),
     Connected(Format),
 }
 
+type KernelRings = [Option<Arc<Ring>>; Slot::COUNT];
+
+/// The memory of a kernel QP that the device does not know yet.
+pub(crate) struct Layout {
+    rings: KernelRings,
+    service: Service,
+    caps: QpCaps,
+    pub(crate) transport: Transport,
+}
+
+fn receive_size(sges: u32) -> u32 {
+    wqe::size(wqe::RECEIVE_HEAD, sges)
+}
+
+/// Makes a ring for each slot, with room for a number of entries of a size.
+fn allocate(device: &Mana, sizes: &[(Slot, u32, u32)]) -> Result<KernelRings> {
+    let mut rings = KernelRings::default();
+    for &(slot, depth, entry) in sizes {
+        let bytes = (depth as usize * entry as usize).max(PAGE_SIZE);
+        let bytes = bytes.next_power_of_two();
+        device.caps.check_ring(slot, bytes.try_into()?)?;
+        let ring = Ring::new(device.channel.device.function(), bytes)?;
+        rings[slot as usize] = Some(Arc::new(ring, GFP_KERNEL)?);
+    }
+    Ok(rings)
+}
+
 impl Layout {
-    pub(crate) fn new(
-        device: &gdma::Device,
-        limits: &Caps,
-        service: Service,
+    /// Lays out a UD or GSI QP.
+    pub(crate) fn datagram(
+        device: &Mana,
         caps: QpCaps,
+        kind: QpType,
+        port: gdma::Port,
     ) -> Result<Self> {
-        let receive = |sges| wqe::size(wqe::RECEIVE_HEAD, sges);
-        let mut sizes = [None; Slot::COUNT];
-        let mut set =
-            |slot: Slot, depth: u32, entry: u32| sizes[slot as usize] = Some((slot, depth, entry));
-        set(Slot::Receive, caps.max_recv_wr, receive(caps.max_recv_sge));
-
-        let (sender, transport) = match service {
-            Service::Datagram(kind, port) => {
-                set(
-                    Slot::Send,
-                    caps.max_send_wr,
-                    datagram::entry_size(caps.max_send_sge),
-                );
-                (Sender::Datagram(port), Transport::Datagram(kind))
-            }
-            Service::Connected => {
-                let format = Format {
-                    slot_size: extended::slot_size(caps.max_send_sge),
-                    max_sges: caps.max_send_sge,
-                    max_read_sges: limits.read_sges(&caps),
-                    registration_as_oob: limits.has(feature::REGISTRATION_AS_OOB),
-                };
-                set(Slot::Send, caps.max_send_wr, format.slot_size);
-                set(Slot::Responses, 0, 0);
-                set(Slot::Memory, caps.max_send_wr, extended::MEMORY_SIZE);
-                set(Slot::Reads, caps.max_send_wr, receive(format.max_read_sges));
-                let msn = if limits.has(feature::MSN_IN_WQE) {
-                    rc_flag::MSN_IN_WQE
-                } else {
-                    0
-                };
-                let send_slot = (format.slot_size / wqe::UNIT).try_into()?;
-                (
-                    Sender::Connected(format),
-                    Transport::Rc {
-                        flags: rc_flag::FIXED_SIZE_WQES | msn,
-                        send_slot,
-                    },
-                )
-            }
-        };
-
-        let mut rings = [const { None }; Slot::COUNT];
-        for (slot, depth, entry) in sizes.into_iter().flatten() {
-            let bytes = (depth as usize * entry as usize)
-                .next_power_of_two()
-                .max(PAGE_SIZE);
-            limits.check_ring(slot, bytes.try_into()?)?;
-            rings[slot as usize] =
-                Some(Arc::new(Ring::new(device.function(), bytes)?, GFP_KERNEL)?);
-        }
+        let (sends, receives) = (caps.max_send_wr, caps.max_recv_wr);
+        let sizes = [
+            (Slot::Send, sends, datagram::entry_size(caps.max_send_sge)),
+            (Slot::Receive, receives, receive_size(caps.max_recv_sge)),
+        ];
         Ok(Self {
-            rings,
-            sender,
+            rings: allocate(device, &sizes)?,
+            service: Service::Datagram(port),
             caps,
-            transport,
+            transport: Transport::Datagram(kind),
+        })
+    }
+
+    /// Lays out an RC QP.
+    pub(crate) fn connected(device: &Mana, caps: QpCaps) -> Result<Self> {
+        let format = Format {
+            slot_size: extended::slot_size(caps.max_send_sge),
+            max_sges: caps.max_send_sge,
+            max_read_sges: device.caps.read_sges(&caps),
+            registration_as_oob: device.caps.has(feature::REGISTRATION_AS_OOB),
+        };
+        let (sends, receives) = (caps.max_send_wr, caps.max_recv_wr);
+        let sizes = [
+            (Slot::Send, sends, format.slot_size),
+            (Slot::Responses, 0, 0),
+            (Slot::Memory, sends, extended::MEMORY_SIZE),
+            (Slot::Reads, sends, receive_size(format.max_read_sges)),
+            (Slot::Receive, receives, receive_size(caps.max_recv_sge)),
+        ];
+        let mut flags = rc_flag::FIXED_SIZE_WQES;
+        if device.caps.has(feature::MSN_IN_WQE) {
+            flags |= rc_flag::MSN_IN_WQE;
+        }
+        let send_slot = (format.slot_size / wqe::UNIT).try_into()?;
+        Ok(Self {
+            rings: allocate(device, &sizes)?,
+            service: Service::Connected(format),
+            caps,
+            transport: Transport::Rc { flags, send_slot },
         })
     }
 
@@ -123,46 +121,29 @@ impl Layout {
         qp: &hw::qp::Qp,
         signal_all: bool,
     ) -> Result<(SendQueue, ReceiveQueue)> {
-        let mut writer = |slot: Slot, bell| {
+        let mut writer = |slot: Slot, bell| match (self.rings[slot as usize].take(), qp.id(slot)) {
             // A CQE for id 0 counts as disowned.
-            let ring = self.rings[slot as usize]
-                .take()
-                .filter(|_| qp.id(slot) != 0);
-            ring.map(|ring| WorkRing::new(ring, qp.id(slot), bell))
-                .ok_or(EPROTO)
+            (None, _) | (_, 0) => Err(EPROTO),
+            (Some(ring), id) => Ok(WorkRing::new(ring, id, bell)),
         };
         let caps = self.caps;
-        let (transport, bell) = match self.sender {
-            Sender::Datagram(port) => (
-                send::Transport::Datagram {
-                    port,
-                    max_sges: caps.max_send_sge,
-                },
-                Bell::Receive,
-            ),
-            Sender::Connected(format) => {
-                let (memory, reads) = (
-                    writer(Slot::Memory, Bell::Send)?,
-                    writer(Slot::Reads, Bell::Receive)?,
-                );
-                (
-                    send::Transport::Connected(Connection::new(memory, reads, format)),
-                    Bell::CountedReceive,
-                )
+        let (sender, bell) = match self.service {
+            Service::Datagram(port) => {
+                let max_sges = caps.max_send_sge;
+                (Sender::Datagram { port, max_sges }, Bell::Receive)
+            }
+            Service::Connected(format) => {
+                let memory = writer(Slot::Memory, Bell::Send)?;
+                let reads = writer(Slot::Reads, Bell::Receive)?;
+                let connection = Connection::new(memory, reads, format);
+                (Sender::Connected(connection), Bell::CountedReceive)
             }
         };
+        let send = writer(Slot::Send, Bell::Send)?;
+        let receive = writer(Slot::Receive, bell)?;
         Ok((
-            SendQueue::new(
-                writer(Slot::Send, Bell::Send)?,
-                transport,
-                caps.max_send_wr,
-                signal_all,
-            )?,
-            ReceiveQueue::new(
-                writer(Slot::Receive, bell)?,
-                caps.max_recv_wr,
-                caps.max_recv_sge,
-            )?,
+            SendQueue::new(send, sender, caps.max_send_wr, signal_all)?,
+            ReceiveQueue::new(receive, caps.max_recv_wr, caps.max_recv_sge)?,
         ))
     }
 }

@@ -227,10 +227,10 @@ impl Poller {
         self: ArcBorrow<'_, Self>,
         key: u32,
         qp: &Arc<Queues>,
-    ) -> Result<Membership> {
+    ) -> Result<Admission> {
         self.sink.mark_used();
         self.qps.insert(key, qp.clone())?;
-        Ok(Membership {
+        Ok(Admission {
             cq: self.into(),
             key,
         })
@@ -238,12 +238,12 @@ impl Poller {
 }
 
 /// An entry of a CQ's table of QPs. Dropping it waits for a poll that is in progress.
-pub(super) struct Membership {
+pub(super) struct Admission {
     cq: Arc<Poller>,
     key: u32,
 }
 
-impl Drop for Membership {
+impl Drop for Admission {
     fn drop(&mut self) {
         self.cq.qps.remove(self.key);
     }

@@ -4,7 +4,7 @@
 
 use super::{
     layout::Layout,
-    poller::{Membership, Poller},
+    poller::{Admission, Poller},
     receive::ReceiveQueue,
     send::SendQueue,
     tracker::Lane,
@@ -80,6 +80,12 @@ struct Side<Q> {
     error: FirstError,
 }
 
+impl<Q> Side<Q> {
+    fn flush_soon(&self) {
+        self.cq.flush_soon(self.key);
+    }
+}
+
 /// What a poll is left to do after a CQE.
 pub(super) enum Leftover {
     Nothing,
@@ -113,7 +119,7 @@ impl Queues {
         let (result, mode) = (queue.post(chain, &self.page), queue.mode);
         drop(queue);
         if mode == Mode::Flushing {
-            self.send.cq.flush_soon(self.send.key);
+            self.send.flush_soon();
         }
         result
     }
@@ -123,7 +129,7 @@ impl Queues {
         let (result, mode) = (queue.post(chain, &self.page), queue.mode);
         drop(queue);
         if mode == Mode::Flushing {
-            self.receive.cq.flush_soon(self.receive.key);
+            self.receive.flush_soon();
         }
         result
     }
@@ -142,8 +148,8 @@ impl Queues {
             QpState::Error => {
                 self.send.queue.lock().mode = Mode::Flushing;
                 self.receive.queue.lock().mode = Mode::Flushing;
-                self.send.cq.flush_soon(self.send.key);
-                self.receive.cq.flush_soon(self.receive.key);
+                self.send.flush_soon();
+                self.receive.flush_soon();
             }
             _ => {}
         }
@@ -283,7 +289,7 @@ impl Queues {
 
 /// A QP's [`Queues`] while its CQs can find them. Drop it before the device can reuse the ids.
 pub(crate) struct Attached {
-    _memberships: KVec<Membership>,
+    _admissions: KVec<Admission>,
     queues: Arc<Queues>,
 }
 
@@ -332,15 +338,15 @@ impl Attached {
         } else {
             &[send_cq, receive_cq]
         };
-        let mut memberships = KVec::new();
+        let mut admissions = KVec::new();
         for cq in cqs {
             // An RC QP has queues of both directions on each CQ.
             for key in queues.keys() {
-                memberships.push(cq.as_arc_borrow().admit(key, &queues)?, GFP_KERNEL)?;
+                admissions.push(cq.as_arc_borrow().admit(key, &queues)?, GFP_KERNEL)?;
             }
         }
         Ok(Self {
-            _memberships: memberships,
+            _admissions: admissions,
             queues,
         })
     }

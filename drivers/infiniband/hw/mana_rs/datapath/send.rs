@@ -53,7 +53,7 @@ struct Request {
     len: u32,
 }
 
-pub(super) enum Transport {
+pub(super) enum Sender {
     Datagram { port: gdma::Port, max_sges: u32 },
     Connected(Connection),
 }
@@ -62,14 +62,14 @@ pub(super) struct SendQueue {
     pub(super) mode: Mode,
     tracker: Tracker<Request>,
     ring: WorkRing,
-    transport: Transport,
+    sender: Sender,
     signal_all: bool,
 }
 
 impl SendQueue {
     pub(super) fn new(
         ring: WorkRing,
-        transport: Transport,
+        sender: Sender,
         depth: u32,
         signal_all: bool,
     ) -> Result<Self> {
@@ -77,7 +77,7 @@ impl SendQueue {
             mode: Mode::Refusing,
             tracker: Tracker::new(depth)?,
             ring,
-            transport,
+            sender,
             signal_all,
         })
     }
@@ -96,7 +96,7 @@ impl SendQueue {
         self.mode = Mode::Posting;
         self.tracker.restart(psn);
         self.ring.rewind();
-        if let (Transport::Connected(connection), Some(mtu)) = (&mut self.transport, mtu) {
+        if let (Sender::Connected(connection), Some(mtu)) = (&mut self.sender, mtu) {
             connection.start(mtu);
             connection.arm(page, psn);
         }
@@ -105,7 +105,7 @@ impl SendQueue {
     /// Posts a chain, with one doorbell for each ring that gains an entry.
     pub(super) fn post(&mut self, chain: &mut SendChain<'_, Mana>, page: &Doorbell) -> Result {
         let result = self.write(chain);
-        if let Transport::Connected(connection) = &mut self.transport {
+        if let Sender::Connected(connection) = &mut self.sender {
             connection.ring(page);
         }
         self.ring.ring(page);
@@ -118,15 +118,13 @@ impl SendQueue {
             let mut wr = offer.request()?;
             wr.signaled |= self.signal_all;
             let at = self.tracker.posted();
-            let posted = match (self.mode, &mut self.transport) {
+            let posted = match (self.mode, &mut self.sender) {
                 (Mode::Refusing, _) => return Err(EINVAL),
                 _ if self.tracker.is_full() => return Err(ENOMEM),
                 // Any opcode will do: the core drains a datagram QP with an RDMA write, too.
                 (Mode::Flushing, _) => Posted::UNSENT,
-                (_, Transport::Connected(connection)) => {
-                    connection.write(&mut self.ring, &wr, at)?
-                }
-                (_, Transport::Datagram { port, max_sges }) => {
+                (_, Sender::Connected(connection)) => connection.write(&mut self.ring, &wr, at)?,
+                (_, Sender::Datagram { port, max_sges }) => {
                     let mtu = *datagram_mtu.get_or_insert_with(|| Mtu::for_roce(port.netdev()));
                     datagram::write(&mut self.ring, &wr, *max_sges, mtu, at)?
                 }
@@ -145,7 +143,7 @@ impl SendQueue {
     /// Takes note of a CQE that reports progress.
     #[inline]
     pub(super) fn advance(&mut self, cqe: &Body, page: &Doorbell) {
-        let Transport::Connected(connection) = &self.transport else {
+        let Sender::Connected(connection) = &self.sender else {
             return self.tracker.finish_one(cqe.datagram_sent());
         };
         match cqe.report() {
@@ -162,7 +160,7 @@ impl SendQueue {
     /// Takes note that the device has stopped at number `at` of `lane`.
     pub(super) fn stop(&mut self, lane: Lane, at: u32, error: ErrorCode) {
         // Each datagram before the failed one has had a CQE of its own.
-        if let Transport::Connected(_) = self.transport {
+        if let Sender::Connected(_) = self.sender {
             self.tracker.reach(lane, at);
         }
         self.tracker.stop(lane, error);

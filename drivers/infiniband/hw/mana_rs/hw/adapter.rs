@@ -47,7 +47,7 @@ impl Adapter {
                 0
             },
         };
-        let (object, handle) = Object::create(channel, (), eq, |()| {
+        let (object, handle) = Object::create(channel, (), eq, || {
             let adapter = channel.send(&command)?.handle.checked()?;
             Ok((wire::DestroyAdapter { adapter }, adapter))
         })?;

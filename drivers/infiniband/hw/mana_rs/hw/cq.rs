@@ -6,8 +6,9 @@ use super::{
     adapter::Adapter,
     doorbell::Page,
     eq::{CompletionEq, CqSink, CqSlot},
+    memory::Memory,
     object::Object,
-    region::{Memory, Region},
+    region::Region,
 };
 use crate::wire::{
     queue::{CreateCq, DestroyCq},
@@ -42,15 +43,10 @@ impl Cq {
             doorbell: page.index(),
         };
         let parents = (eq.clone(), page, adapter.clone());
-        let (object, reply) = Object::create(channel, region, parents, |_| {
+        let (object, reply) = Object::create(channel, region, parents, || {
             let reply = channel.send(&command)?;
-            Ok((
-                DestroyCq {
-                    adapter: adapter.handle,
-                    cq: reply.handle.checked()?,
-                },
-                reply,
-            ))
+            let (adapter, cq) = (adapter.handle, reply.handle.checked()?);
+            Ok((DestroyCq { adapter, cq }, reply))
         })?;
         let id = queue_id(reply.id)?;
         let cq = Self {

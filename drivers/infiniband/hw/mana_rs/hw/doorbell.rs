@@ -19,34 +19,25 @@ pub(crate) struct UserPage {
 
 impl UserPage {
     pub(crate) fn new(channel: &Arc<Channel>) -> Result<Arc<Self>> {
+        let (kind, count) = (DOORBELL_PAGE, 1);
         let command = AllocateResources {
-            kind: DOORBELL_PAGE,
-            count: 1,
+            kind,
+            count,
             // A process maps a whole system page, which no other may be in.
             alignment: (PAGE_SIZE / wire::PAGE_SIZE) as u32,
             search_from: 0,
         };
         let (object, index) =
-            Object::create(channel, (), (), |()| match channel.send(&command)? {
+            Object::create(channel, (), (), || match channel.send(&command)? {
                 u32::MAX => Err(EIO),
-                first => Ok((
-                    FreeResources {
-                        kind: DOORBELL_PAGE,
-                        count: 1,
-                        first,
-                    },
-                    first,
-                )),
+                first => Ok((FreeResources { kind, count, first }, first)),
             })?;
-        let mapping = gdma::UserDoorbell::new(&channel.device, index)?;
-        Ok(Arc::new(
-            Self {
-                _object: object,
-                mapping,
-                index,
-            },
-            GFP_KERNEL,
-        )?)
+        let page = Self {
+            _object: object,
+            mapping: gdma::UserDoorbell::new(&channel.device, index)?,
+            index,
+        };
+        Ok(Arc::new(page, GFP_KERNEL)?)
     }
 
     pub(crate) fn mapping(&self) -> IoPage<'_> {

@@ -3,10 +3,12 @@
 //! The keys of memory regions and windows.
 
 use super::{
+    dm::Dm,
     fast_pages::FastPages,
-    memory::{Dm, Pd},
+    memory::Memory,
     object::{Held, Object, Regions},
-    region::{Memory, Region},
+    pd::Pd,
+    region::Region,
 };
 use crate::wire::memory::{CreateMr, DestroyMr, KeyTarget};
 use kernel::{prelude::*, sync::Arc};
@@ -106,7 +108,7 @@ impl Key {
 
     fn create(pd: &Arc<Pd>, backing: Pending, target: KeyTarget) -> Result<(Self, Keys)> {
         let channel = pd.channel();
-        let (object, reply) = Object::create(channel, backing, pd.clone(), |_| {
+        let (object, reply) = Object::create(channel, backing, pd.clone(), || {
             let reply = channel.send(&CreateMr::new(pd.handle, target))?;
             let mr = reply.handle.checked()?;
             Ok((DestroyMr { mr }, reply))

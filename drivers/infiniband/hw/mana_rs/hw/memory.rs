@@ -1,71 +1,78 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Protection domains and device memory.
+//! Host memory that the device can reach.
 
-use super::{channel::Channel, object::Object};
-use crate::wire::{
-    memory::{AllocateDm, CreatePd, DestroyPd, FreeDm},
-    Handle,
+use super::object::Held;
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Acquire, AtomicFlag, Release},
+        Arc, ArcBorrow,
+    },
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel_ext::dma::Ring;
+use rdma::umem::UserPages;
 
-pub(crate) struct Pd {
-    object: Object<DestroyPd>,
-    pub(super) handle: Handle,
-    pub(crate) id: u32,
+/// Memory that stays in place for as long as this value lives.
+pub(crate) enum Memory {
+    User(UserPages),
+    Lent(Loan),
+    Kernel(Arc<Ring>),
 }
 
-impl Pd {
-    pub(crate) fn new(channel: &Arc<Channel>, flags: u32) -> Result<Arc<Self>> {
-        let (object, reply) = Object::create(channel, (), (), |()| {
-            let reply = channel.send(&CreatePd { flags, reserved: 0 })?;
-            Ok((
-                DestroyPd {
-                    pd: reply.handle.checked()?,
-                },
-                reply,
-            ))
-        })?;
-        if reply.id == u32::MAX {
-            return Err(EPROTO);
+impl Memory {
+    /// Returns the size in bytes.
+    pub(super) fn size(&self) -> usize {
+        match self {
+            Self::User(pages) => pages.size(),
+            Self::Lent(loan) => loan.pages().size(),
+            Self::Kernel(ring) => ring.size(),
         }
+    }
+}
+
+impl Held for Memory {
+    fn is_host_memory(&self) -> bool {
+        true
+    }
+}
+
+/// A process's ring that serves one device object at a time, and can outlive it.
+pub(crate) struct Lendable {
+    pages: UserPages,
+    lent: AtomicFlag,
+}
+
+impl Lendable {
+    pub(crate) fn new(pages: UserPages) -> Result<Arc<Self>> {
         Ok(Arc::new(
             Self {
-                object,
-                handle: reply.handle,
-                id: reply.id,
+                pages,
+                lent: AtomicFlag::new(false),
             },
             GFP_KERNEL,
         )?)
     }
 
-    pub(super) fn channel(&self) -> &Arc<Channel> {
-        self.object.channel()
+    /// Fails with `EBUSY` while the last loan lasts.
+    pub(crate) fn lend(self: ArcBorrow<'_, Self>) -> Result<Memory> {
+        if self.lent.xchg(true, Acquire) {
+            return Err(EBUSY);
+        }
+        Ok(Memory::Lent(Loan(self.into())))
     }
 }
 
-pub(crate) struct Dm {
-    _object: Object<FreeDm>,
-    pub(super) handle: Handle,
+pub(crate) struct Loan(Arc<Lendable>);
+
+impl Loan {
+    pub(super) fn pages(&self) -> &UserPages {
+        &self.0.pages
+    }
 }
 
-impl Dm {
-    pub(crate) fn new(channel: &Arc<Channel>, len: u32, log_alignment: u32) -> Result<Arc<Self>> {
-        let command = AllocateDm {
-            len: len.into(),
-            log_alignment,
-            flags: 0,
-        };
-        let (object, handle) = Object::create(channel, (), (), |()| {
-            let dm = channel.send(&command)?.handle.checked()?;
-            Ok((FreeDm { dm }, dm))
-        })?;
-        Ok(Arc::new(
-            Self {
-                _object: object,
-                handle,
-            },
-            GFP_KERNEL,
-        )?)
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.0.lent.store(false, Release);
     }
 }

@@ -75,18 +75,13 @@ impl<D: Destroy, M: Held, P: Send + 'static> Object<D, M, P> {
         channel: &Arc<Channel>,
         regions: R,
         parents: P,
-        create: impl FnOnce(&R) -> Result<(D, T)>,
+        create: impl FnOnce() -> Result<(D, T)>,
     ) -> Result<(Self, T)> {
-        match create(&regions) {
+        match create() {
             Ok((destroy, reply)) => {
                 let live = Some((destroy, regions.spend(), parents));
-                Ok((
-                    Self {
-                        live,
-                        channel: channel.clone(),
-                    },
-                    reply,
-                ))
+                let channel = channel.clone();
+                Ok((Self { live, channel }, reply))
             }
             Err(error) if had_no_effect(error) => Err(error),
             Err(error) => {

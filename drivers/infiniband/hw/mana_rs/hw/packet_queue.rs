@@ -5,8 +5,10 @@
 use super::{
     channel::Channel,
     eq::{CompletionEq, CqSink, CqSlot},
+    events::{Listing, QpSink},
+    memory::{Lendable, Memory},
     object::{Destroy, Object},
-    region::{Lendable, Memory, Region},
+    region::Region,
     vport::Vport,
 };
 use crate::wire::{
@@ -43,52 +45,65 @@ impl<'a> PacketRings<'a> {
 
 /// A work queue together with its CQ.
 pub(crate) struct PacketQueue {
-    // Field order is teardown order: the CQ's slot is free before its id is.
+    // Field order is teardown order: the ids leave their tables before they are free.
+    _listing: Option<Listing>,
     _slot: CqSlot,
     _object: Object<DestroyWorkQueue, [Memory; 2], (Arc<CompletionEq>, Arc<Vport>)>,
-    pub(crate) handle: Handle,
+    handle: Handle,
     pub(crate) id: u32,
     pub(crate) cq_id: u32,
 }
 
 impl PacketQueue {
-    pub(crate) fn new(
+    pub(crate) fn for_sending(vport: &Arc<Vport>, rings: PacketRings<'_>) -> Result<Self> {
+        Self::new(vport, Direction::Send, rings)
+    }
+
+    /// Makes a receive queue whose fatal events go to `sink`.
+    pub(crate) fn for_receiving(
         vport: &Arc<Vport>,
-        direction: Direction,
         rings: PacketRings<'_>,
+        sink: &Arc<QpSink>,
     ) -> Result<Self> {
+        let queue = Self::new(vport, Direction::Receive, rings)?;
+        let table = vport.channel().function.queues.as_arc_borrow();
+        Ok(Self {
+            _listing: Some(table.insert(queue.id, sink)?),
+            ..queue
+        })
+    }
+
+    fn new(vport: &Arc<Vport>, direction: Direction, rings: PacketRings<'_>) -> Result<Self> {
         let channel = vport.channel();
         let eq = vport.eq(rings.cq.vector)?;
+        let (len, cq_len) = (rings.work.size(), rings.completions.size());
         let completions = Region::new(channel, rings.completions)?;
         let work = Region::new(channel, rings.work)?;
         let direction = direction as u32;
         let command = CreateWorkQueue {
-            vport: Handle(vport.lease.claim.handle()),
+            vport: vport.handle,
             direction,
             region: work.handle,
             cq_region: completions.handle,
-            len: work.len.try_into()?,
-            cq_len: completions.len.try_into()?,
+            len: len.try_into()?,
+            cq_len: cq_len.try_into()?,
             eq: eq.id(),
             ..FromZeros::new_zeroed()
         };
         let parents = (eq.clone(), vport.clone());
-        let (object, reply) = Object::create(channel, [work, completions], parents, |_| {
+        let (object, reply) = Object::create(channel, [work, completions], parents, || {
             let reply = channel.send(&command)?;
-            let queue = reply.handle.checked()?;
-            Ok((
-                DestroyWorkQueue {
-                    direction,
-                    reserved: 0,
-                    queue,
-                },
-                reply,
-            ))
+            let destroy = DestroyWorkQueue {
+                direction,
+                reserved: 0,
+                queue: reply.handle.checked()?,
+            };
+            Ok((destroy, reply))
         })?;
         let (id, cq_id) = (queue_id(reply.id)?, queue_id(reply.cq_id)?);
-        let slot = eq.attach(cq_id, &rings.cq.sink)?;
         Ok(Self {
-            _slot: slot,
+            _listing: None,
+            _slot: eq.attach(cq_id, &rings.cq.sink)?,
             _object: object,
             handle: reply.handle,
             id,
@@ -101,7 +116,7 @@ struct StopSteering(Arc<Vport>);
 
 impl Destroy for StopSteering {
     fn destroy(&self, channel: &Channel) -> Result {
-        channel.delegate(c"StopSteering", || self.0.lease.claim.stop_receiving())
+        channel.delegate(c"StopSteering", || self.0.stop_receiving())
     }
 }
 
@@ -111,16 +126,20 @@ pub(crate) struct Steering {
 }
 
 impl Steering {
-    /// Spreads packets over `table`, which lists handles of `queues`.
+    /// Spreads packets over `table`, which lists indices of `queues`.
     pub(crate) fn new(
         vport: &Arc<Vport>,
         queues: KVec<PacketQueue>,
-        table: &[Handle],
+        table: &[usize],
         key: &HashKey,
     ) -> Result<Self> {
         let channel = vport.channel();
-        let (object, ()) = Object::create(channel, (), queues, |()| {
-            channel.send(&Steer::new(Handle(vport.lease.claim.handle()), table, key)?)?;
+        let mut handles = KVec::with_capacity(table.len(), GFP_KERNEL)?;
+        for &index in table {
+            handles.push(queues.get(index).ok_or(EINVAL)?.handle, GFP_KERNEL)?;
+        }
+        let (object, ()) = Object::create(channel, (), queues, || {
+            channel.send(&Steer::new(vport.handle, &handles, key)?)?;
             Ok((StopSteering(vport.clone()), ()))
         })?;
         Ok(Self { _object: object })

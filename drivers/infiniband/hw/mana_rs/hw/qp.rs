@@ -8,9 +8,10 @@ use super::{
     cq::Cq,
     doorbell::Page,
     events::{Listing, QpSink},
-    memory::Pd,
+    memory::Memory,
     object::{Destroy, Object},
-    region::{Memory, Region},
+    pd::Pd,
+    region::Region,
 };
 use crate::wire::{
     address::Route,
@@ -98,7 +99,7 @@ impl Qp {
             doorbell: parents.page.index(),
             sizes: caps.into(),
         };
-        let (object, mut ids) = Object::create(channel, regions, parents, |_| {
+        let (object, mut ids) = Object::create(channel, regions, parents, || {
             let (qp, ids) = request.send(channel, transport)?;
             let name = QpName {
                 adapter: adapter.handle,

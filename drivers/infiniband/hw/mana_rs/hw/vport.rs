@@ -6,12 +6,13 @@ use super::{
     channel::Channel,
     doorbell::Page,
     eq::{CompletionEq, CqTable, Vectors},
-    memory::Pd,
+    pd::Pd,
 };
+use crate::wire::Handle;
 use kernel::{
     new_mutex,
     prelude::*,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, MutexGuard},
     time::Msecs,
 };
 use kernel_ext::task::{Run, Task};
@@ -21,38 +22,35 @@ use kernel_ext::task::{Run, Task};
 const EQ_LINGER: Msecs = 500;
 
 /// A PD's hold on a port.
-pub(super) struct Lease {
-    pub(super) claim: gdma::Claim,
+struct Lease {
+    // Field order is teardown order: the port stops naming the PD and the page before they go.
+    claim: gdma::Claim,
     pd: Arc<Pd>,
     _page: Page,
-}
-
-struct Tenant {
-    lease: Arc<Lease>,
     qps: usize,
     steering: bool,
 }
 
 struct PortState {
-    tenant: Option<Tenant>,
+    lease: Option<Lease>,
     vectors: Vectors,
     port: gdma::Port,
 }
 
 impl PortState {
     fn is_leased_to(&self, pd: &Arc<Pd>) -> bool {
-        self.tenant
-            .as_ref()
-            .is_some_and(|tenant| Arc::ptr_eq(&tenant.lease.pd, pd))
+        (self.lease.as_ref()).is_some_and(|lease| Arc::ptr_eq(&lease.pd, pd))
     }
 }
 
 #[pin_data]
-pub(crate) struct PortStates {
+struct PortStates {
     #[pin]
     states: Mutex<KVec<PortState>>,
     channel: Arc<Channel>,
 }
+
+type Locked<'a> = MutexGuard<'a, KVec<PortState>>;
 
 impl Run for PortStates {
     /// Destroys the EQs of the ports that are not in use.
@@ -62,7 +60,7 @@ impl Run for PortStates {
             let Some(state) = states.get_mut(index) else {
                 return;
             };
-            let unused = state.tenant.is_none().then(|| state.vectors.take());
+            let unused = state.lease.is_none().then(|| state.vectors.take());
             drop(states);
             drop(unused);
         }
@@ -77,15 +75,12 @@ impl Ports {
         let table = CqTable::new(&channel.device)?;
         let mut states = KVec::new();
         for port in channel.device.ports() {
-            let vectors = Vectors::new(table.clone());
-            states.push(
-                PortState {
-                    tenant: None,
-                    vectors,
-                    port,
-                },
-                GFP_KERNEL,
-            )?;
+            let state = PortState {
+                lease: None,
+                vectors: Vectors::new(table.clone()),
+                port,
+            };
+            states.push(state, GFP_KERNEL)?;
         }
         let ports =
             pin_init!(PortStates { states <- new_mutex!(states), channel: channel.clone() });
@@ -94,63 +89,56 @@ impl Ports {
 
     /// Takes port `number`, counted from 1, for a QP that sends. The first one claims the port.
     pub(crate) fn for_sending(&self, number: u8, pd: &Arc<Pd>, page: Page) -> Result<Arc<Vport>> {
-        self.take(number, false, |states, index| {
-            if states[index].is_leased_to(pd) {
-                return Ok(());
-            }
+        let (mut states, index) = self.lock(number)?;
+        if !states[index].is_leased_to(pd) {
             if states.iter().any(|state| state.is_leased_to(pd)) {
                 return Err(EINVAL);
             }
-            let claim = self.claim(&states[index].port, pd, &page)?;
-            let lease = Arc::new(
-                Lease {
-                    claim,
-                    pd: pd.clone(),
-                    _page: page,
-                },
-                GFP_KERNEL,
-            )?;
-            states[index].tenant = Some(Tenant {
-                lease,
+            states[index].lease = Some(Lease {
+                claim: self.claim(&states[index].port, pd, &page)?,
+                pd: pd.clone(),
+                _page: page,
                 qps: 0,
                 steering: false,
             });
-            Ok(())
-        })
+        }
+        self.join(states, index, false)
     }
 
     /// Takes port `number` for the one QP that may steer its packets. `pd` must have it already.
     pub(crate) fn for_steering(&self, number: u8, pd: &Arc<Pd>) -> Result<Arc<Vport>> {
-        self.take(number, true, |states, index| {
-            states[index].is_leased_to(pd).then_some(()).ok_or(EINVAL)
-        })
+        let (states, index) = self.lock(number)?;
+        if !states[index].is_leased_to(pd) {
+            return Err(EINVAL);
+        }
+        self.join(states, index, true)
     }
 
-    fn take(
-        &self,
-        number: u8,
-        steering: bool,
-        admit: impl FnOnce(&mut [PortState], usize) -> Result,
-    ) -> Result<Arc<Vport>> {
-        // Allocated first, as dropping a `Vport` takes the lock.
-        let place = kernel::sync::UniqueArc::new_uninit(GFP_KERNEL)?;
-        let mut states = self.0.states.lock();
-        let index = usize::from(number).wrapping_sub(1);
+    /// Returns all ports, and the index of port `number` among them.
+    fn lock(&self, number: u8) -> Result<(Locked<'_>, usize)> {
+        let (states, index) = (self.0.states.lock(), usize::from(number).wrapping_sub(1));
         states.get(index).ok_or(EINVAL)?;
-        admit(&mut states, index)?;
-        let tenant = states[index].tenant.as_mut().ok_or(EINVAL)?;
-        if steering && tenant.steering {
+        Ok((states, index))
+    }
+
+    /// Adds a QP to the lease of a port.
+    fn join(&self, mut states: Locked<'_>, index: usize, steering: bool) -> Result<Arc<Vport>> {
+        let lease = states[index].lease.as_mut().ok_or(EINVAL)?;
+        if steering && lease.steering {
             return Err(EBUSY);
         }
-        tenant.steering |= steering;
-        tenant.qps += 1;
+        lease.steering |= steering;
+        lease.qps += 1;
         let vport = Vport {
-            lease: tenant.lease.clone(),
+            handle: Handle(lease.claim.handle()),
+            send_offset: lease.claim.send_offset(),
             ports: self.0.clone(),
             index,
             steering,
         };
-        Ok(place.write(vport).into())
+        // Dropping a `Vport` takes the lock.
+        drop(states);
+        Ok(Arc::new(vport, GFP_KERNEL)?)
     }
 
     fn claim(&self, port: &gdma::Port, pd: &Pd, page: &Page) -> Result<gdma::Claim> {
@@ -170,7 +158,9 @@ impl Ports {
 
 /// One QP's use of a port. The last to go gives the port back.
 pub(crate) struct Vport {
-    pub(super) lease: Arc<Lease>,
+    pub(super) handle: Handle,
+    /// The value that each send request on the port must carry.
+    pub(crate) send_offset: u16,
     ports: Arc<Task<PortStates>>,
     index: usize,
     steering: bool,
@@ -187,20 +177,22 @@ impl Vport {
             .get(self.channel(), vector)
     }
 
-    /// Returns the value that each send request on the port must carry.
-    pub(crate) fn send_offset(&self) -> u32 {
-        self.lease.claim.send_offset().into()
+    pub(super) fn stop_receiving(&self) -> Result {
+        let states = self.ports.states.lock();
+        let lease = states[self.index].lease.as_ref().ok_or(EINVAL)?;
+        lease.claim.stop_receiving()
     }
 }
 
 impl Drop for Vport {
     fn drop(&mut self) {
         let mut states = self.ports.states.lock();
-        let place = &mut states[self.index].tenant;
-        let Some(tenant) = place else { return };
-        tenant.steering &= !self.steering;
-        tenant.qps -= 1;
-        if tenant.qps == 0 {
+        let place = &mut states[self.index].lease;
+        let Some(lease) = place else { return };
+        lease.steering &= !self.steering;
+        lease.qps -= 1;
+        if lease.qps == 0 {
+            // Under the lock, or the next QP could find no lease and the port still claimed.
             *place = None;
             self.ports.schedule(EQ_LINGER);
         }

@@ -9,8 +9,8 @@ use crate::{
     hw::{
         self,
         eq::{CqSink, Gate},
+        memory::{Lendable, Memory},
         packet_queue::PacketCq,
-        region::{Lendable, Memory},
     },
     wire::{cqe, PAGE_SIZE},
 };

@@ -9,7 +9,7 @@ use crate::{
         self,
         fast_pages::FastPages,
         key::{Backing, Key},
-        region::Memory,
+        memory::Memory,
     },
     wire::memory::KeyTarget,
 };
@@ -87,11 +87,11 @@ impl rdma::mr::Mw<Mana> for Mw {
     }
 }
 
-pub(crate) struct Dm(Arc<hw::memory::Dm>);
+pub(crate) struct Dm(Arc<hw::dm::Dm>);
 
 impl rdma::mr::Dm<Mana> for Dm {
     fn alloc(device: &Mana, len: u32, log_alignment: u32) -> Result<Self> {
         device.roce()?;
-        hw::memory::Dm::new(&device.channel, len, log_alignment).map(Self)
+        hw::dm::Dm::new(&device.channel, len, log_alignment).map(Self)
     }
 }

@@ -8,7 +8,7 @@ use kernel::{prelude::*, sync::Arc};
 use mana_abi as abi;
 use rdma::udata::Udata;
 
-pub(crate) struct Pd(pub(super) Arc<hw::memory::Pd>);
+pub(crate) struct Pd(pub(super) Arc<hw::pd::Pd>);
 
 fn user_flags(udata: &Udata<'_>) -> Result<u32> {
     if !udata.has_request() {
@@ -26,7 +26,7 @@ impl rdma::pd::Pd<Mana> for Pd {
             None if device.caps.has_kernel_rc() => pd_flag::DMA_KEYS | pd_flag::FAST_REGISTRATION,
             None => pd_flag::DMA_KEYS,
         };
-        let pd = hw::memory::Pd::new(&device.channel, flags)?;
+        let pd = hw::pd::Pd::new(&device.channel, flags)?;
         if let Some(udata) = udata {
             udata.respond(&abi::mana_ib_alloc_pd_resp {
                 pdn: pd.id,

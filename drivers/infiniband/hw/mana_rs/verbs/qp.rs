@@ -206,21 +206,18 @@ impl rdma::qp::Qp<Mana> for Qp {
     fn describe(&self, details: &mut Details) -> Result {
         match &*self.body {
             Body::User(qp) | Body::Kernel(KernelQp { qp, .. }) => {
-                let names = [
-                    c"sq_id",
-                    c"responder_sq_id",
-                    c"memory_sq_id",
-                    c"read_rq_id",
-                    c"rq_id",
-                ];
-                let mut queues = names.into_iter().zip(Slot::RC.map(|slot| qp.id(slot)));
-                queues.try_for_each(|(name, id)| {
-                    if id == 0 {
-                        Ok(())
-                    } else {
-                        details.add(name, id)
+                for (slot, name) in [
+                    (Slot::Send, c"sq_id"),
+                    (Slot::Responses, c"responder_sq_id"),
+                    (Slot::Memory, c"memory_sq_id"),
+                    (Slot::Reads, c"read_rq_id"),
+                    (Slot::Receive, c"rq_id"),
+                ] {
+                    if qp.id(slot) != 0 {
+                        details.add(name, qp.id(slot))?;
                     }
-                })
+                }
+                Ok(())
             }
             Body::Raw(qp) => qp.describe(details),
             Body::Rss(qp) => qp.describe(details),

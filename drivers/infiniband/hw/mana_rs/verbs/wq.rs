@@ -6,8 +6,8 @@ use super::{pin_ring, User};
 use crate::{
     device::Mana,
     hw::{
+        memory::Lendable,
         packet_queue::{PacketCq, PacketRings},
-        region::Lendable,
     },
     wire::queue::Slot,
 };

@@ -125,3 +125,18 @@ commands! {
     QueryDeviceCounters => DeviceCounters
         { code: 0x30023, to: Device, versions: (1, 1), bytes: (48, 64), missing: Zero }
 }
+
+impl DeviceCounters {
+    /// Returns the counters in the order of the reply.
+    pub(crate) fn listed(&self) -> [u64; 6] {
+        [
+            self.sent_cnps,
+            self.received_ecns,
+            self.received_cnps,
+            self.congested_qps,
+            self.recovered_qps,
+            self.rate_increases,
+        ]
+        .map(u64::from)
+    }
+}

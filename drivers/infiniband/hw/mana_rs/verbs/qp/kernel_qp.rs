@@ -4,10 +4,7 @@
 
 use super::{parents, QpInit};
 use crate::{
-    datapath::{
-        layout::{Layout, Service},
-        queues::Attached,
-    },
+    datapath::{layout::Layout, queues::Attached},
     device::Mana,
     hw::{events::QpSink, qp::Qp},
     wire::{address::Route, queue::Slot},
@@ -40,33 +37,19 @@ impl KernelQp {
         sink: &Arc<QpSink>,
     ) -> Result<Self> {
         let roce = device.roce()?;
-        let service = match init.kind {
-            QpType::Rc if device.caps.has_kernel_rc() => Service::Connected,
-            QpType::Rc => return Err(EOPNOTSUPP),
-            kind => Service::Datagram(kind, roce.port(init.port.max(1))?.clone()),
-        };
+        let layout = match init.kind {
+            QpType::Rc if device.caps.has_kernel_rc() => Layout::connected(device, caps),
+            QpType::Rc => Err(EOPNOTSUPP),
+            kind => Layout::datagram(device, caps, kind, roce.port(init.port.max(1))?.clone()),
+        }?;
         let pollers = [
             init.send_cq.ok_or(EINVAL)?.poller()?,
             init.recv_cq.ok_or(EINVAL)?.poller()?,
         ];
-        let layout = Layout::new(&device.channel.device, &device.caps, service, caps)?;
-        let parents = parents(device, init, None)?;
-        let qp = Qp::new(
-            &roce.adapter,
-            layout.transport,
-            parents,
-            layout.rings(),
-            &caps,
-            sink,
-        )?;
-        let queues = Attached::new(
-            &qp,
-            layout,
-            pollers,
-            init.signal_all,
-            sink,
-            &roce.kernel_page,
-        )?;
+        let (parents, rings) = (parents(device, init, None)?, layout.rings());
+        let qp = Qp::new(&roce.adapter, layout.transport, parents, rings, &caps, sink)?;
+        let page = &roce.kernel_page;
+        let queues = Attached::new(&qp, layout, pollers, init.signal_all, sink, page)?;
         let needs_reset = (init.kind == QpType::Rc).then(|| AtomicFlag::new(false));
         Ok(Self {
             queues,
@@ -100,25 +83,18 @@ impl KernelQp {
     pub(super) fn stop(&self, told: &mut QpAttributes) {
         let running = !matches!(told.state, QpState::Reset | QpState::Error);
         told.state = QpState::Error;
-        if !running
-            || self
-                .modify(&QpChange::to_state(QpState::Error), None, told)
-                .is_err()
-        {
+        let change = QpChange::to_state(QpState::Error);
+        if !running || self.modify(&change, None, told).is_err() {
             self.queues.follow(told, None);
         }
     }
 
     /// Logs the errors that polls have found, and raises their events.
     pub(super) fn report_failures(&self, device: &Mana, sink: &QpSink) {
+        let log = &device.channel.function.failure_log;
         for failure in self.queues.take_failures() {
             let (number, code) = (self.qp.id(Slot::Receive), failure.code);
-            if device
-                .channel
-                .function
-                .failure_log
-                .allows(c"mana_rs: failed QPs")
-            {
+            if log.allows(c"mana_rs: failed QPs") {
                 dev_warn!(
                     device.channel.device,
                     "QP {number} failed: {} ({:#x})\n",

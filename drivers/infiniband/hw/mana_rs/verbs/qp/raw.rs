@@ -6,11 +6,11 @@ use super::QpInit;
 use crate::{
     device::Mana,
     hw::{
+        memory::Memory,
         packet_queue::{PacketQueue, PacketRings},
-        region::Memory,
     },
     verbs::{pin_ring, User},
-    wire::{queue::Slot, vport::Direction},
+    wire::queue::Slot,
 };
 use kernel::prelude::*;
 use mana_abi as abi;
@@ -35,11 +35,11 @@ impl RawQp {
         let vport = device
             .ethernet()?
             .for_sending(port, &init.pd.0, user.context().doorbell())?;
-        let queue = PacketQueue::new(&vport, Direction::Send, rings)?;
+        let queue = PacketQueue::for_sending(&vport, rings)?;
         user.respond(&abi::mana_ib_create_qp_resp {
             sqid: queue.id,
             cqid: queue.cq_id,
-            tx_vp_offset: vport.send_offset(),
+            tx_vp_offset: vport.send_offset.into(),
             reserved: 0,
         })?;
         Ok(Self { queue, port })

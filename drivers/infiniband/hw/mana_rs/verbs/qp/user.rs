@@ -7,8 +7,8 @@ use crate::{
     device::Mana,
     hw::{
         events::QpSink,
+        memory::Memory,
         qp::{Qp, Rings, Transport},
-        region::Memory,
     },
     verbs::{check_flags, pin_ring, User},
     wire::queue::{rc_flag, Slot},
@@ -31,15 +31,7 @@ pub(super) fn create_rc(
         flags: rc_flag::NO_MEMORY_QUEUE,
         send_slot: 0,
     };
-    let parents = parents(device, init, Some(user))?;
-    let qp = Qp::new(
-        &device.roce()?.adapter,
-        transport,
-        parents,
-        rings,
-        &init.caps,
-        sink,
-    )?;
+    let qp = create(device, init, user, sink, transport, rings)?;
     user.respond(&abi::mana_ib_create_rc_qp_resp {
         queue_id: RC.map(|slot| qp.id(slot)),
     })?;
@@ -54,27 +46,26 @@ pub(super) fn create_uc(
 ) -> Result<Qp> {
     let request: abi::mana_ib_create_uc_qp = user.whole_request()?;
     check_flags(request.comp_mask, 0)?;
-    let rings = pin_rings(
-        device,
-        user,
-        Slot::UC,
-        request.queue_buf,
-        request.queue_size,
-    )?;
-    let parents = parents(device, init, Some(user))?;
-    let qp = Qp::new(
-        &device.roce()?.adapter,
-        Transport::Uc,
-        parents,
-        rings,
-        &init.caps,
-        sink,
-    )?;
+    let (addresses, sizes) = (request.queue_buf, request.queue_size);
+    let rings = pin_rings(device, user, Slot::UC, addresses, sizes)?;
+    let qp = create(device, init, user, sink, Transport::Uc, rings)?;
     user.respond(&abi::mana_ib_create_uc_qp_resp {
         queue_id: Slot::UC.map(|slot| qp.id(slot)),
         reserved: 0,
     })?;
     Ok(qp)
+}
+
+fn create(
+    device: &Mana,
+    init: &QpInit<'_>,
+    user: &User<'_>,
+    sink: &Arc<QpSink>,
+    transport: Transport,
+    rings: Rings,
+) -> Result<Qp> {
+    let (adapter, parents) = (&device.roce()?.adapter, parents(device, init, Some(user))?);
+    Qp::new(adapter, transport, parents, rings, &init.caps, sink)
 }
 
 fn pin_rings<const N: usize>(
