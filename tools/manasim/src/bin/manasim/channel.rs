@@ -4,11 +4,12 @@
 
 use crate::agenda::Work;
 use crate::commands::Device;
+use crate::fields::{bits, quad, word};
 use crate::function::Function;
 use crate::keys::{LOCAL_READ, LOCAL_WRITE, Mr};
 use crate::memory::{PAGE_SIZE, Region};
 use crate::notify::{Cq, Eq, Origin, VECTORS};
-use crate::ring::{WorkQueue, bits, quad, word};
+use crate::ring::WorkQueue;
 use crate::settings::CQ_IDS;
 use manasim::Event;
 use std::collections::VecDeque;
@@ -24,6 +25,14 @@ const ESTABLISH: u32 = 1;
 const DESTROY: u32 = 2;
 const RESPONSE: u32 = 1 << 7;
 const FAILED: u32 = 1 << 8;
+
+/// Types of the events that go to the channel's EQ, from the first to the last.
+pub const INIT_EQ: u8 = 129;
+const INIT_DATA: u8 = 130;
+const INIT_DONE: u8 = 131;
+pub const FPGA_RECONFIGURED: u8 = 132;
+pub const NEW_SETTING: u8 = 133;
+pub const RESET_REQUEST: u8 = 135;
 
 pub struct Channel {
     requests: WorkQueue,
@@ -88,13 +97,13 @@ impl Function {
             device.pd(),
             device.key(),
         ];
-        let mut events = vec![Event(129, [CHANNEL | (device.doorbell() << 16), 0, 0])];
+        let mut events = vec![Event(INIT_EQ, [CHANNEL | (device.doorbell() << 16), 0, 0])];
         events.extend(
             (1..)
                 .zip(data)
-                .map(|(n, value)| Event(130, [(n << 24) | value, 0, 0])),
+                .map(|(n, value)| Event(INIT_DATA, [(n << 24) | value, 0, 0])),
         );
-        events.push(Event(131, [0; 3]));
+        events.push(Event(INIT_DONE, [0; 3]));
         self.core.raise(CHANNEL, events);
     }
 
@@ -104,8 +113,7 @@ impl Function {
         let wqe = channel.requests.pop(&self.core.memory).ok().flatten();
         let wqe = wqe.filter(|wqe| wqe.length() <= LARGEST_MESSAGE.into());
         let sges = wqe.ok_or("a malformed WQE")?.sges;
-        let (keys, pd) = (&self.core.keys, Device::Channel.pd());
-        let request = keys.gather(&self.core.memory, pd, &sges, LOCAL_READ);
+        let request = self.core.gather(Device::Channel.pd(), &sges, LOCAL_READ);
         let request = request.map_err(|denied| format!("a bad buffer: {denied:?}"))?;
 
         if let (Some((reply, delay)), Some(channel)) = (self.execute(&request), &mut self.channel) {
@@ -137,10 +145,7 @@ impl Function {
                 return;
             };
             let pd = Device::Channel.pd();
-            match core
-                .keys
-                .scatter(&core.memory, pd, &wqe.sges, LOCAL_WRITE, reply)
-            {
+            match core.scatter(pd, &wqe.sges, LOCAL_WRITE, reply) {
                 Ok(()) => {
                     let words = [0, 0, 0, wqe.position, 0, 0, reply.len() as u32];
                     core.complete(CHANNEL, Origin::Receive(QUEUE), &words);

@@ -3,7 +3,7 @@
 //! The model's end of the control line.
 
 use crate::agenda::Work;
-use crate::channel::CHANNEL;
+use crate::channel::{CHANNEL, FPGA_RECONFIGURED, INIT_EQ, NEW_SETTING, RESET_REQUEST};
 use crate::commands;
 use crate::function::Function;
 use crate::keys::LOCAL_READ;
@@ -177,16 +177,9 @@ impl Function {
         if u64::from(sge.length) > LARGEST_MESSAGE {
             return Err(format!("a read can have {LARGEST_MESSAGE} bytes at most"));
         }
-        let pd = self
-            .core
-            .keys
-            .by_index(sge.key)
-            .ok_or("no MR has that key")?
-            .pd;
-        let bytes = self
-            .core
-            .keys
-            .gather(&self.core.memory, pd, &[sge], LOCAL_READ);
+        let pd = self.core.keys.by_index(sge.key).map(|mr| mr.pd);
+        let pd = pd.ok_or("no MR has that key")?;
+        let bytes = self.core.gather(pd, &[sge], LOCAL_READ);
         bytes.map_err(|denied| format!("access denied: wrong {denied:?}").to_lowercase())
     }
 
@@ -205,8 +198,8 @@ impl Function {
             Event::COMPLETION => (self.core.cqs.get(&(word & 0xff_ffff)))
                 .and_then(|cq| cq.eq)
                 .ok_or(format!("there is no CQ {word} with an EQ")),
-            129..=135 if self.channel.is_some() => Ok(CHANNEL),
-            129..=135 => Err("mana.ko has not set up the command channel".into()),
+            INIT_EQ..=RESET_REQUEST if self.channel.is_some() => Ok(CHANNEL),
+            INIT_EQ..=RESET_REQUEST => Err("mana.ko has not set up the command channel".into()),
             _ => (self.rnic.adapter.map(|adapter| adapter.fatal_eq))
                 .ok_or("no RDMA driver has made an adapter, so there is no fatal-error EQ".into()),
         }
@@ -219,7 +212,8 @@ impl Function {
         }
         let eqs: Result<Vec<u32>, String> = events.iter().map(|&e| self.eq_for(e)).collect();
         for (&event, &eq) in events.iter().zip(&eqs?).cycle().take(count as usize) {
-            if let (132 | 135, Some(channel)) = (event.0, &mut self.channel) {
+            if let (FPGA_RECONFIGURED | RESET_REQUEST, Some(channel)) = (event.0, &mut self.channel)
+            {
                 channel.resetting = true;
             }
             self.core.raise(eq, [event]);
@@ -251,7 +245,7 @@ impl Function {
         const DISCONNECTED: u32 = 3 << 24;
         if std::mem::replace(&mut self.faults.link_down, !up) == up {
             let news = if up { CONNECTED } else { DISCONNECTED };
-            self.core.raise(CHANNEL, [Event(133, [news, 0, 0])]);
+            self.core.raise(CHANNEL, [Event(NEW_SETTING, [news, 0, 0])]);
         }
     }
 }

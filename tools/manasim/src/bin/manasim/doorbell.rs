@@ -4,8 +4,8 @@
 
 use crate::agenda::Work;
 use crate::commands::Device;
+use crate::fields::{bit, bits};
 use crate::function::{Function, count};
-use crate::ring::{bit, bits};
 
 const SEND: u64 = 0x000;
 const RECEIVE: u64 = 0x400;

@@ -7,12 +7,12 @@ use crate::channel::Channel;
 use crate::commands::Objects;
 use crate::ethernet::Ethernet;
 use crate::faults::Faults;
+use crate::fields::quad;
 use crate::keys::Keys;
 use crate::ledger::Ledger;
 use crate::memory::{Memory, PAGE_SIZE};
 use crate::notify::{Cq, Eq, VECTORS};
 use crate::rdma::{Counters, Rnic};
-use crate::ring::quad;
 use crate::settings::Settings;
 use manasim::{Counts, Stats, Traced};
 use std::collections::HashMap;
@@ -23,6 +23,7 @@ pub const BAR0_SIZE: u64 = 8 << 20;
 const MAILBOX: u64 = 0x100;
 const MAILBOX_END: u64 = MAILBOX + 32;
 const DOORBELLS: u64 = 0x1_0000;
+pub const DOORBELL_PAGES: u32 = ((BAR0_SIZE - DOORBELLS) / PAGE_SIZE) as u32;
 const VIOLATIONS_KEPT: usize = 100;
 
 pub fn count(counts: &mut Counts, name: &str) {

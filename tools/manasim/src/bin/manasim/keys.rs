@@ -2,6 +2,7 @@
 
 //! Memory keys: what each one maps, for whom, and with which rights.
 
+use crate::function::Core;
 use crate::memory::{Memory, Region};
 use crate::ring::Sge;
 use std::collections::HashMap;
@@ -94,27 +95,23 @@ impl Keys {
     pub fn by_index(&mut self, key: u32) -> Option<&mut Mr> {
         self.0.get_mut(&(key >> 8))
     }
+}
 
+impl Core {
     /// Reads the bytes that a list names. The caller bounds their number.
-    pub fn gather(
-        &self,
-        memory: &Memory,
-        pd: u32,
-        sges: &[Sge],
-        right: u32,
-    ) -> Result<Vec<u8>, Denied> {
+    pub fn gather(&self, pd: u32, sges: &[Sge], right: u32) -> Result<Vec<u8>, Denied> {
         let mut data = Vec::new();
         for &sge in sges.iter().filter(|sge| sge.length > 0) {
-            let (mapping, start) = self.open(memory, pd, sge, right)?;
+            let (mapping, start) = self.open(pd, sge, right)?;
             let filled = data.len();
             data.resize(filled + sge.length as usize, 0);
             let part = &mut data[filled..];
             match mapping {
-                Mapping::Virtual { region, .. } => region.read(memory, start, part),
+                Mapping::Virtual { region, .. } => region.read(&self.memory, start, part),
                 Mapping::Device { bytes, .. } => {
                     part.copy_from_slice(&bytes.lock().unwrap()[start as usize..][..part.len()])
                 }
-                _ => memory.read(start, part),
+                _ => self.memory.read(start, part),
             }
         }
         Ok(data)
@@ -123,7 +120,6 @@ impl Keys {
     /// Writes as much of `data` as the list has room for.
     pub fn scatter(
         &self,
-        memory: &Memory,
         pd: u32,
         sges: &[Sge],
         right: u32,
@@ -136,32 +132,27 @@ impl Keys {
                 continue;
             }
             let length = part.len() as u32;
-            match self.open(memory, pd, Sge { length, ..*sge }, right)? {
-                (Mapping::Virtual { region, .. }, start) => region.write(memory, start, part),
+            match self.open(pd, Sge { length, ..*sge }, right)? {
+                (Mapping::Virtual { region, .. }, start) => region.write(&self.memory, start, part),
                 (Mapping::Device { bytes, .. }, start) => {
                     bytes.lock().unwrap()[start as usize..][..part.len()].copy_from_slice(part)
                 }
-                (_, start) => memory.write(start, part),
+                (_, start) => self.memory.write(start, part),
             }
         }
         Ok(())
     }
 
-    fn open(
-        &self,
-        memory: &Memory,
-        pd: u32,
-        sge: Sge,
-        right: u32,
-    ) -> Result<(&Mapping, u64), Denied> {
-        let mr = self.0.get(&(sge.key >> 8)).ok_or(Denied::Key)?;
+    fn open(&self, pd: u32, sge: Sge, right: u32) -> Result<(&Mapping, u64), Denied> {
+        let mr = self.keys.0.get(&(sge.key >> 8)).ok_or(Denied::Key)?;
         if mr.key != sge.key || mr.pd != pd || matches!(mr.mapping, Mapping::Free) {
             return Err(Denied::Key);
         }
         if mr.rights & right == 0 {
             return Err(Denied::Rights);
         }
-        Ok((&mr.mapping, mr.locate(memory, sge).ok_or(Denied::Range)?))
+        let start = mr.locate(&self.memory, sge).ok_or(Denied::Range)?;
+        Ok((&mr.mapping, start))
     }
 }
 
@@ -171,25 +162,23 @@ mod tests {
 
     #[test]
     fn key_pd_rights_and_range_are_checked() {
-        let (memory, mut keys) = (Memory::anonymous(), Keys::default());
+        let mut core = Core {
+            memory: Memory::anonymous(),
+            ..Core::default()
+        };
         let (region, base) = (Region::page(0x3000), 0x7000_0000);
-        keys.insert(Mr {
+        core.keys.insert(Mr {
             mapping: Mapping::Virtual { region, base },
             ..Mr::physical(0x501, 9)
         });
-        memory.write(0x3ffe, b"ok");
+        core.memory.write(0x3ffe, b"ok");
         let read = |key, pd, address, right| {
-            let length = 2;
-            keys.gather(
-                &memory,
-                pd,
-                &[Sge {
-                    address,
-                    key,
-                    length,
-                }],
-                right,
-            )
+            let sge = Sge {
+                address,
+                key,
+                length: 2,
+            };
+            core.gather(pd, &[sge], right)
         };
         assert_eq!(read(0x501, 9, base + 0xffe, LOCAL_READ).unwrap(), b"ok");
         assert_eq!(read(0x502, 9, base, LOCAL_READ), Err(Denied::Key));

@@ -5,6 +5,7 @@
 use crate::wire::{Outcome, Refusal, require, violation};
 use manasim::Counts;
 use std::collections::HashMap;
+use std::iter::StepBy;
 use std::ops::Range;
 
 /// Far from any id, so that a truncated handle or an id in its place is unknown.
@@ -150,21 +151,33 @@ impl Ledger {
 /// Hands out the id that was freed last, which is the hardest case for a driver.
 /// The limits in the settings keep a pool from running dry.
 pub struct Pool {
-    fresh: Range<u32>,
+    fresh: StepBy<Range<u32>>,
     freed: Vec<u32>,
 }
 
 impl Pool {
     pub fn starting_at(first: u32) -> Self {
+        Self::stepping(first, 1)
+    }
+
+    pub fn stepping(first: u32, step: usize) -> Self {
         Self {
-            fresh: first..u32::MAX,
+            fresh: (first..u32::MAX).step_by(step),
             freed: Vec::new(),
         }
     }
 
     pub fn take(&mut self) -> u32 {
-        let id = self.freed.pop().or_else(|| self.fresh.next());
-        id.expect("fewer objects than ids")
+        self.take_aligned(1)
+    }
+
+    /// The fresh ids that this skips are never handed out.
+    pub fn take_aligned(&mut self, alignment: u32) -> u32 {
+        let suits = |id: &u32| id % alignment == 0;
+        match self.freed.iter().rposition(suits) {
+            Some(index) => self.freed.remove(index),
+            None => self.fresh.find(suits).expect("fewer objects than ids"),
+        }
     }
 
     pub fn give_back(&mut self, id: u32) {
@@ -227,5 +240,14 @@ mod tests {
         assert_eq!([pool.take(), pool.take()], [3, 4]);
         pool.give_back(3);
         assert_eq!([pool.take(), pool.take()], [3, 5]);
+    }
+
+    #[test]
+    fn an_aligned_id_passes_over_the_others() {
+        let mut pool = Pool::starting_at(4);
+        let (first, aligned) = (pool.take(), pool.take_aligned(16));
+        pool.give_back(aligned);
+        pool.give_back(first);
+        assert_eq!([16, 16, 1].map(|step| pool.take_aligned(step)), [16, 32, 4]);
     }
 }

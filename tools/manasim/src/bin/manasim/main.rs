@@ -11,6 +11,7 @@ mod control;
 mod doorbell;
 mod ethernet;
 mod faults;
+mod fields;
 mod function;
 mod keys;
 mod ledger;

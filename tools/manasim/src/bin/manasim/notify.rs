@@ -183,7 +183,7 @@ impl Core {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ring::word;
+    use crate::fields::word;
 
     /// CQ 7, of 64 entries at 0x2000, reports to EQ 1, of 256 entries at 0x1000.
     fn core() -> Core {

@@ -2,29 +2,13 @@
 
 //! Work queues, and the framing that all their entries share.
 
+use crate::fields::{bits, quad, word};
 use crate::memory::{Memory, Region};
 
 /// WQEs come in units of this many bytes.
 pub const BASIC_UNIT: u32 = 32;
 const LARGEST_WQE: usize = 512;
 const LONGEST_HEAD: usize = 48;
-
-/// Bits `low..low + width` of a word.
-pub fn bits(word: u32, low: u32, width: u32) -> u32 {
-    (word >> low) & ((1 << width) - 1)
-}
-
-pub fn bit(word: u32, number: u32) -> bool {
-    bits(word, number, 1) == 1
-}
-
-pub fn word(bytes: &[u8], offset: usize) -> u32 {
-    u32::from_le_bytes(std::array::from_fn(|n| bytes[offset + n]))
-}
-
-pub fn quad(bytes: &[u8], offset: usize) -> u64 {
-    u64::from_le_bytes(std::array::from_fn(|n| bytes[offset + n]))
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sge {

@@ -143,9 +143,9 @@ impl Function {
         let cq = self.objects.cq_ids.take();
         let cq_ring = Cq::new(self.take_region(cq_region), eq, owner.doorbell);
         self.core.cqs.insert(cq, cq_ring);
-        let id = 4 * match wq_type {
-            SEND => self.objects.send_groups.take(),
-            _ => self.objects.receive_groups.take(),
+        let id = match wq_type {
+            SEND => self.objects.send_ids.take(),
+            _ => self.objects.receive_ids.take(),
         };
         let ring = WorkQueue::new(id, self.take_region(wq_region));
         let handle = self
@@ -175,15 +175,13 @@ impl Function {
             "steering still names the queue"
         );
         let id = self.ledger.remove(Kind::Wq, request.wq)?;
-        let (queues, groups) = match request.wq_type {
-            SEND => (&mut self.ethernet.senders, &mut self.objects.send_groups),
-            _ => (
-                &mut self.ethernet.receivers,
-                &mut self.objects.receive_groups,
-            ),
+        let (ethernet, objects) = (&mut self.ethernet, &mut self.objects);
+        let (queues, ids) = match request.wq_type {
+            SEND => (&mut ethernet.senders, &mut objects.send_ids),
+            _ => (&mut ethernet.receivers, &mut objects.receive_ids),
         };
         queues.remove(&id);
-        groups.give_back(id / 4);
+        ids.give_back(id);
         self.core.cqs.remove(&cq);
         self.objects.cq_ids.give_back(cq);
         Ok(Reply::default())

@@ -2,9 +2,9 @@
 
 //! Commands about the function itself: its devices, EQs and doorbell pages.
 
-use super::Device;
+use super::{Device, FIRST_USER_DOORBELL};
 use crate::channel::CHANNEL;
-use crate::function::Function;
+use crate::function::{DOORBELL_PAGES, Function};
 use crate::keys::Mr;
 use crate::ledger::Kind;
 use crate::memory::PAGE_SIZE;
@@ -153,13 +153,15 @@ impl Function {
 
     pub(super) fn allocate_resource_range(&mut self, _: Device, request: AllocateRange) -> Outcome {
         let asked = (request.resource_type, request.count, request.alignment);
+        // A client aligns to its own pages, of 4, 16 or 64 KiB.
         require!(
-            asked == (DOORBELL_PAGE, 1, 1),
+            matches!(asked, (DOORBELL_PAGE, 1, 1 | 4 | 16)),
             "type, count and alignment are {asked:?}"
         );
-        self.ledger
-            .admit(Kind::Doorbell, self.settings.max_doorbell)?;
-        let page = self.objects.doorbell_ids.take();
+        let room = (DOORBELL_PAGES - FIRST_USER_DOORBELL) / request.alignment;
+        let limit = self.settings.max_doorbell.min(room.into());
+        self.ledger.admit(Kind::Doorbell, limit)?;
+        let page = self.objects.doorbell_ids.take_aligned(request.alignment);
         let reported = self.faults.forged(Id::Doorbell).unwrap_or(page);
         let handle = self.ledger.add(Kind::Doorbell, page, &[], 0);
         self.objects.doorbells.insert(reported, handle);

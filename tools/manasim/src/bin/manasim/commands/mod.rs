@@ -21,6 +21,8 @@ use std::time::Duration;
 const REPLY_HEADER: usize = 32;
 const FAILED: u32 = 1;
 const UNSUPPORTED: u32 = u32::MAX;
+/// The pages before it are those of the devices.
+const FIRST_USER_DOORBELL: u32 = 4;
 /// mana.ko sends it every two seconds, so it is never counted, traced, delayed or failed.
 const PERIODIC: &str = "query_gf_stat";
 
@@ -75,9 +77,9 @@ pub struct Objects {
     short_pd_ids: Pool,
     long_pd_ids: Pool,
     key_indices: Pool,
-    /// Each stands for four queue ids, which differ in their subtype.
-    send_groups: Pool,
-    receive_groups: Pool,
+    /// Each id is the first of four, whose low bits tell the queues of a QP apart.
+    send_ids: Pool,
+    receive_ids: Pool,
 }
 
 impl Default for Objects {
@@ -94,13 +96,13 @@ impl Default for Objects {
             last_key_tag: 0,
             eq_ids: Pool::starting_at(1),
             cq_ids: Pool::starting_at(1),
-            doorbell_ids: Pool::starting_at(4),
+            doorbell_ids: Pool::starting_at(FIRST_USER_DOORBELL),
             short_pd_ids: Pool::starting_at(4),
             long_pd_ids: Pool::starting_at(memory::FIRST_LONG_PD),
             key_indices: Pool::starting_at(4),
             // The two spaces overlap, but a QP's send and receive ids differ.
-            send_groups: Pool::starting_at(4),
-            receive_groups: Pool::starting_at(1),
+            send_ids: Pool::stepping(16, 4),
+            receive_ids: Pool::stepping(4, 4),
         }
     }
 }

@@ -210,10 +210,10 @@ impl Function {
         let bytes = self.check_rings(&plan)?;
         self.ledger.admit(Kind::Qp, self.settings.max_qp)?;
 
-        let send_id = 4 * self.objects.send_groups.take();
+        let send_id = self.objects.send_ids.take();
         let qpn = match plan.gsi {
             true => GSI_QPN,
-            false => 4 * self.objects.receive_groups.take(),
+            false => self.objects.receive_ids.take(),
         };
         let id_of = |role| match role {
             Role::Send => send_id,
@@ -271,9 +271,9 @@ impl Function {
         require!(transports.contains(&transport), "the QP is {transport:?}");
         let qpn = self.ledger.remove(Kind::Qp, request.qp)?;
         let qp = self.rnic.remove(qpn);
-        self.objects.send_groups.give_back(qp.sends.id / 4);
+        self.objects.send_ids.give_back(qp.sends.id);
         if qpn != GSI_QPN {
-            self.objects.receive_groups.give_back(qpn / 4);
+            self.objects.receive_ids.give_back(qpn);
         }
         Ok(Reply::default())
     }

@@ -7,11 +7,12 @@ mod steering;
 
 pub use frame::{Frame, UDP, checksum};
 
+use crate::fields::{bit, bits};
 use crate::function::{Core, Function};
 use crate::keys::{LOCAL_READ, LOCAL_WRITE};
 use crate::ledger::Kind;
 use crate::notify::Origin;
-use crate::ring::{WorkQueue, Wqe, bit, bits};
+use crate::ring::{WorkQueue, Wqe};
 use frame::{HEADER_SIZE, Offloads};
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -122,16 +123,14 @@ impl Queue {
             transport_checksum: bit(options, 5) || bit(options, 6),
             segment_size: bit(wqe.word(4), 11).then_some(wqe.data_unit() as usize),
         };
-        if wqe.length()
-            > offloads
-                .segment_size
-                .map_or(LARGEST_FRAME.into(), |_| LARGEST_TCP_SEND)
-        {
+        let longest = match offloads.segment_size {
+            Some(_) => LARGEST_TCP_SEND,
+            None => LARGEST_FRAME.into(),
+        };
+        if wqe.length() > longest {
             return Err(TOO_LONG);
         }
-        let bytes = core
-            .keys
-            .gather(&core.memory, self.pd, &wqe.sges, LOCAL_READ);
+        let bytes = core.gather(self.pd, &wqe.sges, LOCAL_READ);
         let bytes = bytes.map_err(|_| BAD_DESCRIPTOR)?;
         let frames = (bytes.len() >= HEADER_SIZE)
             .then(|| offloads.apply(bytes))
@@ -162,9 +161,7 @@ impl Queue {
 
     fn deliver(&self, core: &mut Core, wqe: &Wqe, frame: &Frame, (hash_type, hash): (u32, u32)) {
         let fits = frame.bytes.len() as u64 <= wqe.length();
-        let written =
-            core.keys
-                .scatter(&core.memory, self.pd, &wqe.sges, LOCAL_WRITE, &frame.bytes);
+        let written = core.scatter(self.pd, &wqe.sges, LOCAL_WRITE, &frame.bytes);
         let mut words = [0; 15];
         words[0] = if fits && written.is_ok() {
             RECEIVED
@@ -220,16 +217,11 @@ impl Function {
     /// Returns false if the frame should be offered again, when its queue has a buffer.
     pub fn receive_frame(&mut self, port: usize, frame: &Frame) -> bool {
         let steered = self.ethernet.ports[port].steering.steer(&frame.bytes);
-        let Some((queue, hash)) = steered.and_then(|(handle, hash)| {
+        let queue = steered.and_then(|(handle, _)| {
             let id = self.ledger.id(Kind::Wq, handle).ok()?;
-            Some((
-                self.ethernet
-                    .receivers
-                    .get_mut(&id)
-                    .filter(|queue| !queue.failed)?,
-                hash,
-            ))
-        }) else {
+            self.ethernet.receivers.get_mut(&id)
+        });
+        let (Some(queue @ Queue { failed: false, .. }), Some((_, hash))) = (queue, steered) else {
             return true;
         };
         if let Some(wqe) = queue.pop(&mut self.core) {

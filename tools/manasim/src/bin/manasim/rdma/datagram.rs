@@ -5,8 +5,9 @@
 use super::codes::{self, opcode};
 use super::{Operation, Packet, Path, Qp, Serial, ip_address, mac_address};
 use crate::ethernet::{UDP, checksum};
+use crate::fields::{bit, bits, word};
 use crate::function::Core;
-use crate::ring::{Wqe, bit, bits, word};
+use crate::ring::Wqe;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 const ADDRESS_VECTOR_SIZE: u32 = 48;

@@ -4,8 +4,9 @@
 
 use super::codes::opcode;
 use super::{Qp, Serial};
+use crate::fields::{bit, bits};
 use crate::memory::Memory;
-use crate::ring::{Sge, WorkQueue, Wqe, bit, bits};
+use crate::ring::{Sge, WorkQueue, Wqe};
 use std::collections::VecDeque;
 
 const GENERATION_1: u32 = 1 << 5;

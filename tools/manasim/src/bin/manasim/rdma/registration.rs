@@ -5,11 +5,12 @@
 use super::codes::{self, cqe, opcode};
 use super::qp::Culprit;
 use super::{Extended, Qp, State};
+use crate::fields::{bits, quad, word};
 use crate::function::Core;
 use crate::keys::{ALL_RIGHTS, Keys, Mapping, Mr};
 use crate::memory::{PAGE_SIZE, Region};
 use crate::notify::Origin;
-use crate::ring::{Wqe, bits, quad, word};
+use crate::ring::Wqe;
 
 const DESCRIPTOR_SIZE: usize = 64;
 const VALID_PAGE: u64 = 1;

@@ -8,10 +8,11 @@ use super::{
     Counter, Extra, LARGEST_MESSAGE, Operation, Packet, Qp, Response, Serial, State, Transport,
 };
 use crate::agenda::Work;
+use crate::fields::bits;
 use crate::function::Core;
 use crate::keys::{LOCAL_READ, LOCAL_WRITE};
 use crate::notify::Origin;
-use crate::ring::{Sge, Wqe, bits};
+use crate::ring::{Sge, Wqe};
 use std::collections::HashMap;
 use std::net::Ipv6Addr;
 use std::time::{Duration, Instant};
@@ -88,7 +89,7 @@ impl Qp {
     }
 
     pub(super) fn fetch(&self, core: &Core, sges: &[Sge]) -> Result<Vec<u8>, u32> {
-        let data = core.keys.gather(&core.memory, self.pd, sges, LOCAL_READ);
+        let data = core.gather(self.pd, sges, LOCAL_READ);
         data.map_err(codes::send_buffer)
     }
 
@@ -199,9 +200,7 @@ impl Qp {
         if wqe.length() != data.len() as u64 {
             return Err(codes::WRONG_READ_LENGTH);
         }
-        let landed = core
-            .keys
-            .scatter(&core.memory, self.pd, &wqe.sges, LOCAL_WRITE, data);
+        let landed = core.scatter(self.pd, &wqe.sges, LOCAL_WRITE, data);
         landed.map_err(codes::receive_buffer)
     }
 

@@ -67,9 +67,7 @@ impl Qp {
         let receive = match packet.operation {
             Operation::Read(source) => {
                 permitted(MAY_READ)?;
-                let data = core
-                    .keys
-                    .gather(&core.memory, self.pd, &[source], REMOTE_READ);
+                let data = core.gather(self.pd, &[source], REMOTE_READ);
                 return data.map(Some).map_err(codes::remote_key);
             }
             Operation::Write { target, immediate } => {
@@ -79,9 +77,7 @@ impl Qp {
                     return Ok(None);
                 }
                 let data = &packet.payload;
-                let written =
-                    core.keys
-                        .scatter(&core.memory, self.pd, &[target], REMOTE_WRITE, data);
+                let written = core.scatter(self.pd, &[target], REMOTE_WRITE, data);
                 written.map_err(codes::remote_key)?;
                 if let (Some(wqe), Some(immediate)) = (receive, immediate) {
                     self.complete(
@@ -117,9 +113,7 @@ impl Qp {
         if data.len() as u64 > wqe.length() {
             return Err(codes::MESSAGE_TOO_LONG);
         }
-        let written = core
-            .keys
-            .scatter(&core.memory, self.pd, &wqe.sges, LOCAL_WRITE, data);
+        let written = core.scatter(self.pd, &wqe.sges, LOCAL_WRITE, data);
         written.map_err(codes::receive_buffer)?;
         let (kind, extra) = match packet.operation {
             Operation::Datagram {

@@ -127,3 +127,16 @@ fn a_queue_rings_only_from_its_own_page() {
     bench.ring(KERNEL_PAGE, 0x400, id, 64);
     assert!(bench.violations().contains("belongs to page 2"));
 }
+
+#[test]
+fn doorbells_for_pages_of_64_kib_are_apart_and_within_the_bar() {
+    let bench = Bench::new();
+    let allocate = (22, 0, [1, 1], 36);
+    let request = |alignment: u32| bytes![27u32, 1u32, alignment, 0u32];
+    for page in (16..=2016).step_by(16) {
+        assert_eq!(word(&bench.run(allocate, &request(16)), 32), page);
+    }
+    assert_ne!(word(&bench.send(allocate, &request(16)), 24), 0);
+    assert_eq!(bench.violations(), "");
+    bench.assert_violation(allocate, &request(0), "alignment");
+}

@@ -5,10 +5,10 @@
 mod commands;
 mod kernel_rc;
 
+use crate::fields::{quad, word};
 use crate::function::Function;
 use crate::memory::Memory;
 use crate::network::Shared;
-use crate::ring::{quad, word};
 
 /// A command's opcode, device id, request and reply versions, and the size of its reply.
 type Header = (u32, u32, [u16; 2], u32);
