@@ -103,10 +103,12 @@ impl<T: ForeignOwnable> IrqXArray<T> {
 #[pinned_drop]
 impl<T: ForeignOwnable> PinnedDrop for IrqXArray<T> {
     fn drop(self: Pin<&mut Self>) {
-        // Removing the last value frees the last node.
         while let Some(index) = self.next_index(0) {
             self.remove(index);
         }
+        // An insertion that ran out of memory can have left empty nodes.
+        // SAFETY: The array is initialised, and owns no value now.
+        unsafe { bindings::xa_destroy(self.xa.get()) };
     }
 }
 
