@@ -217,7 +217,6 @@ impl<D: Device> Offer<'_, '_, D, bindings::ib_send_wr> {
             let immediate = || u32::from_be((*raw).ex.imm_data);
             let local_key = || (*(*qp).pd).local_dma_lkey;
             let kind = QpType::try_from((*qp).qp_type)?;
-            let mut buffers = true;
 
             let operation = match (kind, (*raw).opcode) {
                 _ if flag(bindings::IB_SEND_INLINE) => Operation::Other,
@@ -252,18 +251,14 @@ impl<D: Device> Offer<'_, '_, D, bindings::ib_send_wr> {
                     immediate: Some(immediate()),
                 },
                 (QpType::Rc, bindings::IB_WR_RDMA_READ) => Operation::Read { from: remote() },
-                (QpType::Rc, bindings::IB_WR_LOCAL_INV) => {
-                    buffers = false;
-                    Operation::Invalidate {
-                        key: (*raw).ex.invalidate_rkey,
-                    }
-                }
+                (QpType::Rc, bindings::IB_WR_LOCAL_INV) => Operation::Invalidate {
+                    key: (*raw).ex.invalidate_rkey,
+                },
                 (QpType::Rc, bindings::IB_WR_REG_MR) => {
                     let raw = raw.cast::<bindings::ib_reg_wr>();
                     if (*raw).mr.is_null() || (*(*raw).mr).device != (*qp).device {
                         return Err(EINVAL);
                     }
-                    buffers = false;
                     let (mr, mapping) = mr::mapped::<D>((*raw).mr);
                     Operation::Register {
                         mr,
@@ -275,14 +270,14 @@ impl<D: Device> Offer<'_, '_, D, bindings::ib_send_wr> {
                 }
                 _ => Operation::Other,
             };
+            // Consumers need not set the list of a request that has no buffers.
+            let sges = match operation {
+                Operation::Register { .. } | Operation::Invalidate { .. } | Operation::Other => &[],
+                _ => sges((*raw).sg_list, (*raw).num_sge)?,
+            };
             Ok(SendWr {
                 operation,
-                // Consumers need not set the list of a request that has no buffers.
-                sges: if buffers {
-                    sges((*raw).sg_list, (*raw).num_sge)?
-                } else {
-                    &[]
-                },
+                sges,
                 signaled: flag(bindings::IB_SEND_SIGNALED),
                 fenced: flag(bindings::IB_SEND_FENCE),
                 solicited: flag(bindings::IB_SEND_SOLICITED),
