@@ -3,7 +3,7 @@
 //! Kernel verbs from the consumer's side, for the test module. The driver does not use this crate.
 //!
 //! A work request can name only the buffer of its [`Domain`], which outlives every QP. That is what
-//! makes posting safe, with the one gap that [`Qp::map`] describes.
+//! makes posting safe. No code of the caller runs under a lock of this crate.
 
 mod bindings {
     #![allow(
@@ -28,6 +28,7 @@ mod bindings {
 
 mod cq;
 mod domain;
+mod drain;
 mod observer;
 mod post;
 mod qp;

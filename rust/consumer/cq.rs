@@ -4,7 +4,11 @@
 
 use crate::{bindings, records::Completion, timed, Chain, Domain, Observer, Owned, OWNER};
 use core::ptr::null_mut;
-use kernel::{error::to_result, prelude::*, sync::Arc};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::{atomic::Release, Arc},
+};
 
 /// A completion queue.
 pub struct Cq {
@@ -75,20 +79,23 @@ impl Cq {
         to_result(result).map(|()| result > 0)
     }
 
-    /// Polls `times` times with `room` entries each, and gives each completion to `take`. Returns
-    /// the nanoseconds that the polls took. Does not allocate.
-    pub fn poll(
+    /// Polls `times` times with `room` entries each. Returns the completions, and the nanoseconds
+    /// that the polls took. Does not allocate.
+    pub fn poll<'a>(
         &self,
-        scratch: &mut Chain,
+        scratch: &'a mut Chain,
         room: u32,
         times: u32,
-        mut take: impl FnMut(Completion) -> Result,
-    ) -> Result<u64> {
+    ) -> Result<(&'a [Completion], u64)> {
         let cq = self.own()?;
-        let array = scratch
-            .completions
-            .get_mut(..room as usize * times as usize);
-        let array = array.ok_or(E2BIG)?;
+        let Chain {
+            polled,
+            completions,
+            ..
+        } = scratch;
+        let array = polled
+            .get_mut(..room as usize * times as usize)
+            .ok_or(E2BIG)?;
         let _naming = self.domain.naming.lock();
         let (count, nanoseconds) = timed(|| {
             (0..times).try_fold(0, |count, _| {
@@ -98,12 +105,24 @@ impl Cq {
                 to_result(found).map(|()| count + found as usize)
             })
         });
-        for wc in &array[..count?] {
-            // SAFETY: The unions hold plain bits. The lock keeps the QP from being destroyed.
-            let (id, extra, qp) =
-                unsafe { (wc.__bindgen_anon_1.wr_id, wc.ex.imm_data, (*wc.qp).qp_num) };
+        let count = count?;
+        for (wc, completion) in array[..count].iter().zip(completions.iter_mut()) {
+            // SAFETY: The unions hold plain bits. The lock keeps the QP from being destroyed, and
+            // its context is its observer.
+            let (id, extra, qp, observer) = unsafe {
+                let observer = &*(*wc.qp).qp_context.cast::<Observer>();
+                (
+                    wc.__bindgen_anon_1.wr_id,
+                    wc.ex.imm_data,
+                    (*wc.qp).qp_num,
+                    observer,
+                )
+            };
+            if wc.status == bindings::IB_WC_SUCCESS && wc.opcode == bindings::IB_WC_REG_MR {
+                observer.registrations.fetch_add(1, Release);
+            }
             let flags = wc.wc_flags as u32;
-            take(Completion {
+            *completion = Completion {
                 id,
                 status: wc.status,
                 opcode: wc.opcode,
@@ -116,9 +135,9 @@ impl Cq {
                 },
                 qp,
                 source_qp: wc.src_qp,
-            })?;
+            };
         }
-        Ok(nanoseconds)
+        Ok((&completions[..count], nanoseconds))
     }
 
     /// Returns the `wr_id` for a request that completes here. The core takes it for a pointer.

@@ -9,6 +9,7 @@ use crate::{
 };
 use core::ptr::null_mut;
 use kernel::{
+    bindings::{_copy_from_user, _copy_to_user},
     device::Device,
     dma::Coherent,
     error::to_result,
@@ -91,8 +92,8 @@ impl Domain {
         // check the user's address.
         let left = unsafe {
             match fill {
-                true => bindings::_copy_from_user(ours, user.as_const_ptr(), length as usize),
-                false => bindings::_copy_to_user(user.as_mut_ptr(), ours, length as usize),
+                true => _copy_from_user(ours, user.as_const_ptr(), length as usize),
+                false => _copy_to_user(user.as_mut_ptr(), ours, length as usize),
             }
         };
         (left == 0).then_some(()).ok_or(EFAULT)

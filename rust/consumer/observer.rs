@@ -29,6 +29,8 @@ pub struct Observer {
     flushed: Atomic<u32>,
     running: Atomic<u32>,
     misplaced: Atomic<u32>,
+    /// Of a QP: the successful registrations that have been polled since its last reset.
+    pub(crate) registrations: Atomic<u64>,
 }
 
 impl Observer {
@@ -46,6 +48,7 @@ impl Observer {
             flushed: zero(),
             running: zero(),
             misplaced: zero(),
+            registrations: Atomic::new(0),
         };
         Ok(Arc::new(observer, GFP_KERNEL)?)
     }

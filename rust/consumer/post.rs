@@ -4,7 +4,7 @@
 
 use crate::{
     bindings::{self, ib_recv_wr, ib_send_wr},
-    records::{Posted, Request, BATCH},
+    records::{Completion, Posted, Request, BATCH},
     timed, Qp,
 };
 use core::ptr::{null, null_mut};
@@ -27,7 +27,8 @@ union Slot {
 pub struct Chain {
     slots: KVVec<Slot>,
     sges: KVVec<bindings::ib_sge>,
-    pub(crate) completions: KVVec<bindings::ib_wc>,
+    pub(crate) polled: KVVec<bindings::ib_wc>,
+    pub(crate) completions: KVVec<Completion>,
 }
 
 // SAFETY: The pointers within are followed only during the call that wrote them.
@@ -39,6 +40,7 @@ impl Chain {
         Ok(Self {
             slots: KVVec::with_capacity(BATCH, GFP_KERNEL)?,
             sges: KVVec::with_capacity(SGES, GFP_KERNEL)?,
+            polled: KVVec::from_elem(Default::default(), BATCH, GFP_KERNEL)?,
             completions: KVVec::from_elem(Default::default(), BATCH, GFP_KERNEL)?,
         })
     }
@@ -47,7 +49,7 @@ impl Chain {
     fn post<W>(
         &mut self,
         qp: &Qp,
-        requests: impl Iterator<Item = Result<Request>>,
+        requests: &[Request],
         mut encode: impl FnMut(&Request, *mut bindings::ib_sge, c_int) -> Result<Slot>,
         verb: impl FnOnce(*const W, &mut *const W) -> c_int,
     ) -> Result<Posted> {
@@ -55,7 +57,7 @@ impl Chain {
         self.slots.clear();
         self.sges.clear();
         for request in requests {
-            let (request, first) = (request?, self.sges.len());
+            let first = self.sges.len();
             for address in domain.locate(request.pieces) {
                 let sge = bindings::ib_sge {
                     addr: address?,
@@ -68,7 +70,7 @@ impl Chain {
                 self.sges.push_within_capacity(sge).map_err(|_| E2BIG)?;
             }
             let list = self.sges.as_mut_ptr().wrapping_add(first);
-            let slot = encode(&request, list, request.pieces.count.try_into()?)?;
+            let slot = encode(request, list, request.pieces.count.try_into()?)?;
             self.slots.push_within_capacity(slot).map_err(|_| E2BIG)?;
         }
         let (slots, count) = (self.slots.as_mut_ptr(), self.slots.len());
@@ -94,11 +96,8 @@ impl Chain {
 
 impl Qp {
     /// Posts `requests` with one `ib_post_recv`.
-    pub fn post_recv(
-        &self,
-        chain: &mut Chain,
-        requests: impl Iterator<Item = Result<Request>>,
-    ) -> Result<Posted> {
+    pub fn post_recv(&self, chain: &mut Chain, requests: &[Request]) -> Result<Posted> {
+        let ledger = self.is_drainable().then(|| self.ledger.lock());
         let encode = |request: &Request, sg_list, num_sge| {
             let mut receive = ib_recv_wr {
                 sg_list,
@@ -110,16 +109,20 @@ impl Qp {
         };
         // SAFETY: The QP is live, and the chain names only the domain's buffer.
         let verb = |head, bad: &mut _| unsafe { bindings::ib_post_recv(self.qp.raw, head, bad) };
-        chain.post(self, requests, encode, verb)
+        let posted = chain.post(self, requests, encode, verb)?;
+        if let Some(mut ledger) = ledger {
+            ledger.posted[1] = ledger.posted[1].saturating_add(posted.accepted);
+        }
+        Ok(posted)
     }
 
-    /// Posts `requests` with one `ib_post_send`. Takes no lock, unless one is a registration.
-    pub fn post_send(
-        &self,
-        chain: &mut Chain,
-        requests: impl Iterator<Item = Result<Request>>,
-    ) -> Result<Posted> {
-        let mut regions = None;
+    /// Posts `requests` with one `ib_post_send`. Takes no lock, unless one is a registration or the
+    /// QP can be drained.
+    pub fn post_send(&self, chain: &mut Chain, requests: &[Request]) -> Result<Posted> {
+        let registers = |request: &&Request| request.opcode == bindings::IB_WR_REG_MR;
+        let locks = self.is_drainable() || requests.iter().any(|it| registers(&it));
+        let ledger = locks.then(|| self.ledger.lock());
+        let regions = ledger.as_ref().map_or(&[][..], |ledger| &ledger.regions);
         let encode = |request: &Request, sg_list, num_sge| {
             let mut wr = ib_send_wr {
                 sg_list,
@@ -138,6 +141,15 @@ impl Qp {
                 return Err(EPERM);
             }
             Ok(match (&self.ah, request.opcode) {
+                (None, bindings::IB_WR_REG_MR) => Slot {
+                    register: bindings::ib_reg_wr {
+                        wr,
+                        mr: regions.get(request.region as usize).ok_or(ENOENT)?.mr.raw,
+                        key: request.key,
+                        access: request.extra.try_into()?,
+                    },
+                },
+                (_, opcode) if !is_plain(opcode) => return Err(EPERM),
                 (Some(ah), _) => Slot {
                     datagram: bindings::ib_ud_wr {
                         wr,
@@ -147,31 +159,46 @@ impl Qp {
                         ..Default::default()
                     },
                 },
-                (None, bindings::IB_WR_REG_MR) => {
-                    let regions = regions.get_or_insert_with(|| self.regions.lock());
-                    Slot {
-                        register: bindings::ib_reg_wr {
-                            wr,
-                            mr: regions.get(request.region as usize).ok_or(ENOENT)?.raw,
-                            key: request.key,
-                            access: request.extra.try_into()?,
-                        },
-                    }
-                }
-                (None, bindings::IB_WR_RDMA_WRITE..=bindings::IB_WR_RDMA_READ)
-                | (None, bindings::IB_WR_SEND_WITH_INV | bindings::IB_WR_LOCAL_INV) => Slot {
+                (None, _) => Slot {
                     transfer: bindings::ib_rdma_wr {
                         wr,
                         remote_addr: request.remote_address,
                         rkey: request.key,
                     },
                 },
-                (None, _) => return Err(EPERM),
             })
         };
-        // SAFETY: The QP is live. Each request has the structure of its opcode, and names only the
-        // domain's buffer and what the QP owns. `regions` stays locked until the call returns.
+        // SAFETY: The QP is live. Each request has the structure that its QP and opcode call for, and
+        // names only the domain's buffer and what the QP owns. The lock covers any region in it.
         let verb = |head, bad: &mut _| unsafe { bindings::ib_post_send(self.qp.raw, head, bad) };
-        chain.post(self, requests, encode, verb)
+        let posted = chain.post(self, requests, encode, verb)?;
+        if let Some(mut ledger) = ledger {
+            ledger.posted[0] = ledger.posted[0].saturating_add(posted.accepted);
+            for request in requests[..posted.accepted as usize]
+                .iter()
+                .filter(registers)
+            {
+                // Completions come in order, so the next signalled registration vouches for this one.
+                let next = ledger.registrations + 1;
+                ledger.regions[request.region as usize].busy_until = next;
+                if self.shape.signal_all != 0
+                    || request.flags & bindings::IB_SEND_SIGNALED as u32 != 0
+                {
+                    ledger.registrations = next;
+                }
+            }
+        }
+        Ok(posted)
     }
+}
+
+/// Tells whether the structure for `opcode` adds nothing but numbers to a send.
+fn is_plain(opcode: u32) -> bool {
+    matches!(
+        opcode,
+        bindings::IB_WR_RDMA_WRITE
+            ..=bindings::IB_WR_RDMA_READ
+                | bindings::IB_WR_SEND_WITH_INV
+                | bindings::IB_WR_LOCAL_INV
+    )
 }

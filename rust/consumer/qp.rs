@@ -13,10 +13,20 @@ use kernel::{
     error::to_result,
     new_mutex,
     prelude::*,
-    sync::{Arc, Mutex},
+    sync::{atomic::Relaxed, Arc, Mutex},
 };
 
 const PORT: u32 = 1;
+
+/// What a QP's requests may still be using.
+#[derive(Default)]
+pub(crate) struct Ledger {
+    pub(crate) regions: KVec<Region>,
+    /// The signalled registrations that have been posted since the last reset.
+    pub(crate) registrations: u64,
+    /// On a QP that can be drained: the sends and receives since the last drain or reset.
+    pub(crate) posted: [u32; 2],
+}
 
 /// A UD or RC QP on port 1, with one CQ for each side.
 ///
@@ -26,8 +36,10 @@ const PORT: u32 = 1;
 pub struct Qp {
     pub(crate) qp: ManuallyDrop<Owned<bindings::ib_qp>>,
     pub(crate) ah: Option<Owned<bindings::ib_ah>>,
+    /// Its lock also makes changes of state take turns.
     #[pin]
-    pub(crate) regions: Mutex<KVec<Region>>,
+    pub(crate) ledger: Mutex<Ledger>,
+    pub(crate) shape: Shape,
     observer: Arc<Observer>,
     pub(crate) send_cq: Arc<Cq>,
     pub(crate) receive_cq: Arc<Cq>,
@@ -93,7 +105,8 @@ impl Qp {
         let qp = pin_init!(Self {
             qp: ManuallyDrop::new(qp),
             ah,
-            regions <- new_mutex!(KVec::new()),
+            ledger <- new_mutex!(Ledger::default()),
+            shape: *shape,
             observer: observer.clone(),
             send_cq: send_cq.clone(),
             receive_cq: receive_cq.clone(),
@@ -138,9 +151,17 @@ impl Qp {
             return Err(EINVAL);
         }
         // The core updates the QP's references to GIDs without a lock of its own.
-        let _turn = self.regions.lock();
+        let mut ledger = self.ledger.lock();
         // SAFETY: The QP is live, and the attributes hold no pointer.
-        to_result(unsafe { bindings::ib_modify_qp(self.qp.raw, &mut attributes, mask) })
+        to_result(unsafe { bindings::ib_modify_qp(self.qp.raw, &mut attributes, mask) })?;
+        if change.mask & bindings::IB_QP_STATE != 0 && change.state == bindings::IB_QPS_RESET {
+            // A poll that is in progress may still count what completed before the reset.
+            let _naming = self.send_cq.domain.naming.lock();
+            self.observer.registrations.store(0, Relaxed);
+            (ledger.registrations, ledger.posted) = (0, [0; 2]);
+            ledger.regions.iter_mut().for_each(|it| it.busy_until = 0);
+        }
+        Ok(())
     }
 
     /// Asks the driver for the QP's state.
@@ -150,16 +171,6 @@ impl Qp {
         // SAFETY: The QP is live, and both results are valid for writes.
         to_result(unsafe { bindings::ib_query_qp(self.qp.raw, &mut attributes, mask, &mut init) })?;
         Ok(attributes.qp_state)
-    }
-
-    /// Runs `ib_drain_qp`, which needs CQs that the core polls, and room for a request on each side.
-    pub fn drain(&self) -> Result {
-        if !(self.send_cq.managed && self.receive_cq.managed) {
-            return Err(EINVAL);
-        }
-        // SAFETY: The QP is live, and every request on its CQs has a `wr_cqe`.
-        unsafe { bindings::ib_drain_qp(self.qp.raw) };
-        Ok(())
     }
 }
 

@@ -8,33 +8,38 @@ use crate::{
     Owned, Qp,
 };
 use core::ptr::null_mut;
-use kernel::{bindings::scatterlist, error::to_result, prelude::*};
+use kernel::{bindings::scatterlist, error::to_result, prelude::*, sync::atomic::Acquire};
 
 const MAX_PIECES: u32 = 1 << 16;
 
 /// An MR that maps nothing, or pages of its domain's buffer.
-pub(crate) type Region = Owned<bindings::ib_mr>;
+pub(crate) struct Region {
+    pub(crate) mr: Owned<bindings::ib_mr>,
+    /// The device may read its page list until this many registrations of the QP have completed.
+    pub(crate) busy_until: u64,
+}
 
 impl Qp {
     /// Adds an MR with room for `pages`. Returns its index and its key.
     pub fn add_region(&self, pages: u32) -> Result<(u32, u32)> {
         let pd = self.send_cq.domain.pd.raw;
         // SAFETY: The PD outlives the MR, which is dropped before the QP's CQs.
-        let (key, region) = unsafe {
+        let (key, mr) = unsafe {
             let mr = bindings::ib_alloc_mr(pd, bindings::IB_MR_TYPE_MEM_REG, pages);
-            let region = Owned::new(mr, |mr| _ = bindings::ib_dereg_mr_user(mr, null_mut()))?;
-            ((*region.raw).rkey, region)
+            let mr = Owned::new(mr, |mr| _ = bindings::ib_dereg_mr_user(mr, null_mut()))?;
+            ((*mr.raw).rkey, mr)
         };
-        let mut regions = self.regions.lock();
+        let regions = &mut self.ledger.lock().regions;
         let index = regions.len().try_into()?;
-        regions.push(region, GFP_KERNEL)?;
+        regions.push(Region { mr, busy_until: 0 }, GFP_KERNEL)?;
         Ok((index, key))
     }
 
     /// Maps as many of `pieces` as the MR takes, for the next registration.
     ///
-    /// The device reads the list when it runs a registration. Nothing checks that the last one has
-    /// completed, and if it has not, the device may take other addresses for pages.
+    /// The device reads the list when it runs a registration. So once one has been posted, this
+    /// fails with `EBUSY` until [`Cq::poll`](crate::Cq::poll) has seen it or a later one succeed, or
+    /// the QP has been reset.
     pub fn map(&self, region: u32, pieces: Pieces, page_size: u32) -> Result<Mapping> {
         // A larger page could reach past the buffer.
         let fits = page_size.is_power_of_two() && page_size as usize <= crate::records::BUFFER_SIZE;
@@ -48,11 +53,15 @@ impl Qp {
             // SAFETY: The entry is valid for writes.
             unsafe { bindings::sg_set_dma(entry, address?, pieces.length) };
         }
-        let regions = self.regions.lock();
-        let mr = regions.get(region as usize).ok_or(ENOENT)?.raw;
+        let ledger = self.ledger.lock();
+        let region = ledger.regions.get(region as usize).ok_or(ENOENT)?;
+        if self.observer().registrations.load(Acquire) < region.busy_until {
+            return Err(EBUSY);
+        }
+        let mr = region.mr.raw;
         let count = pieces.count.try_into()?;
-        // SAFETY: The MR is live, and the lock keeps other threads away. The buffer is aligned to its
-        // size, so each page of the list is within it.
+        // SAFETY: The MR is live, the device is not reading its list, and the lock keeps other threads
+        // away. The buffer is aligned to its size, so each page of the list is within it.
         unsafe {
             let mapped =
                 bindings::ib_map_mr_sg(mr, list.as_mut_ptr(), count, null_mut(), page_size);

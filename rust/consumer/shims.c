@@ -2,7 +2,6 @@
 /* Inline functions and macros that a consumer needs. The bindings drop the prefix. */
 
 #include <linux/scatterlist.h>
-#include <linux/uaccess.h>
 #include <rdma/ib_verbs.h>
 #include <rdma/rdma_cm.h>
 

@@ -18,7 +18,7 @@ use kernel::{
     uaccess::UserSlice,
     InPlaceModule,
 };
-use records::{Completion, Request};
+use records::{Request, BATCH};
 use zerocopy::Immutable;
 
 module! {
@@ -50,14 +50,20 @@ enum Object {
     Destroyed,
 }
 
-/// An open file. No lock of it is held during a verb, but for that of the CPU's own chain.
+/// One CPU's room for a post or a poll.
+struct Scratch {
+    requests: KVVec<Request>,
+    chain: Chain,
+}
+
+/// An open file. No lock of it is held during a verb, but for that of the CPU's own scratch.
 #[pin_data]
 struct Session {
     #[pin]
     domain: Mutex<Option<Arc<Domain>>>,
     #[pin]
     objects: Mutex<KVec<(Object, Arc<Observer>)>>,
-    chains: KVec<Pin<KBox<Mutex<Chain>>>>,
+    scratches: KVec<Pin<KBox<Mutex<Scratch>>>>,
 }
 
 fn user(address: u64, length: usize) -> UserSlice {
@@ -81,8 +87,8 @@ impl Session {
         self.domain.lock().clone().ok_or(ENODEV)
     }
 
-    fn chain(&self) -> MutexGuard<'_, Chain> {
-        self.chains[CpuId::current().as_u32() as usize].lock()
+    fn scratch(&self) -> MutexGuard<'_, Scratch> {
+        self.scratches[CpuId::current().as_u32() as usize].lock()
     }
 
     fn add(&self, object: Object, observer: &Arc<Observer>) -> Result<u32> {
@@ -144,32 +150,29 @@ impl Session {
     }
 
     fn post(&self, command: &mut Post) -> Result {
-        let (qp, count) = (self.qp(command.qp)?, command.count as usize);
-        let mut reader = user(command.requests, count * size_of::<Request>()).reader();
-        let requests = (0..count).map(|_| {
-            let mut request = Request::default();
-            reader.read_slice(request.as_mut_bytes()).map(|()| request)
-        });
+        let qp = self.qp(command.qp)?;
+        let Scratch { requests, chain } = &mut *self.scratch();
+        let requests = requests.get_mut(..command.count as usize).ok_or(E2BIG)?;
+        let bytes = requests.as_mut_bytes();
+        user(command.requests, bytes.len())
+            .reader()
+            .read_slice(bytes)?;
         command.posted = match command.receive {
-            0 => qp.post_send(&mut self.chain(), requests)?,
-            _ => qp.post_recv(&mut self.chain(), requests)?,
+            0 => qp.post_send(chain, requests)?,
+            _ => qp.post_recv(chain, requests)?,
         };
         Ok(())
     }
 
     fn poll(&self, command: &mut Poll) -> Result {
-        let Poll {
-            cq, room, times, ..
-        } = *command;
-        let most = room as usize * times as usize;
-        let length = most.saturating_mul(size_of::<Completion>());
-        let mut writer = user(command.completions, length).writer();
-        command.count = 0;
-        command.nanoseconds = self.cq(cq)?.poll(&mut self.chain(), room, times, |entry| {
-            command.count += 1;
-            writer.write_slice(entry.as_bytes())
-        })?;
-        Ok(())
+        let cq = self.cq(command.cq)?;
+        let chain = &mut self.scratch().chain;
+        let (found, nanoseconds) = cq.poll(chain, command.room, command.times)?;
+        (command.count, command.nanoseconds) = (found.len().try_into()?, nanoseconds);
+        let bytes = found.as_bytes();
+        user(command.completions, bytes.len())
+            .writer()
+            .write_slice(bytes)
     }
 }
 
@@ -178,15 +181,18 @@ impl MiscDevice for Session {
     type Ptr = Pin<KBox<Self>>;
 
     fn open(_: &File, _: &MiscDeviceRegistration<Self>) -> Result<Self::Ptr> {
-        let mut chains = KVec::new();
+        let mut scratches = KVec::new();
         for _ in 0..kernel::cpu::nr_cpu_ids() {
-            let chain = KBox::pin_init(new_mutex!(Chain::new()?), GFP_KERNEL)?;
-            chains.push(chain, GFP_KERNEL)?;
+            let scratch = Scratch {
+                requests: KVVec::from_elem(Request::default(), BATCH, GFP_KERNEL)?,
+                chain: Chain::new()?,
+            };
+            scratches.push(KBox::pin_init(new_mutex!(scratch), GFP_KERNEL)?, GFP_KERNEL)?;
         }
         let session = pin_init!(Self {
             domain <- new_mutex!(None),
             objects <- new_mutex!(KVec::new()),
-            chains,
+            scratches,
         });
         KBox::pin_init(session, GFP_KERNEL)
     }

@@ -12,6 +12,7 @@ use selftests::{Errno, machine::ADDRESS, pattern, test, wait_for};
 pub const TESTS: &[Test] = &[
     test!(each_operation_moves_its_bytes_at_each_size),
     test!(a_registration_maps_exactly_its_pages),
+    test!(a_region_is_not_mapped_again_while_the_device_may_read_it),
     test!(a_key_can_be_invalidated_from_either_end_and_used_again),
     test!(fences_order_reads_transfers_and_key_operations),
     test!(mixed_work_completes_in_order_across_the_psn_wrap),
@@ -144,6 +145,33 @@ fn a_registration_maps_exactly_its_pages() -> Outcome {
             assert!(peer.domain.adapter.sim.read(key, outside, 1).is_err());
         }
     }
+    Ok(())
+}
+
+fn a_region_is_not_mapped_again_while_the_device_may_read_it() -> Outcome {
+    let link = Link::new(IBV_QPT_RC)?;
+    let (qp, sim) = (&link.qp, Adapter::first().sim);
+    let regions = [qp.alloc_mr(1)?, qp.alloc_mr(1)?, qp.alloc_mr(1)?];
+    let map_all = || regions.map(|region| qp.map(region, SHORT, PAGE).err());
+    let [first, second, third] = regions.map(|region| Request::register(region, ALL_ACCESS));
+    let busy = Some(Errno::EBUSY);
+    assert_eq!(map_all(), [None; 3]);
+
+    sim.hold(true)?;
+    qp.send(&[first.signalled(false), second])?;
+    assert_eq!(map_all(), [busy, busy, None]);
+    qp.send(&[third.signalled(false)])?;
+    sim.hold(false)?;
+    assert_eq!(ends(&qp.send_cq.wait(1)), succeeded([0]));
+    assert_eq!(map_all(), [None, None, busy]);
+
+    link.restart()?;
+    assert_eq!(map_all(), [None; 3]);
+    // What completed before the reset does not vouch for what is posted after it.
+    qp.send(&[Request::invalidate(regions[0].key), first])?;
+    assert_eq!(map_all(), [busy, None, None]);
+    assert_eq!(ends(&qp.send_cq.wait(2)), succeeded([0; 2]));
+    assert_eq!(map_all(), [None; 3]);
     Ok(())
 }
 

@@ -7,7 +7,7 @@ use manasim::{Event, Side};
 use selftests::harness::Outcome;
 use selftests::kverbs::PollContext;
 use selftests::machine::{Adapter, Driver};
-use selftests::{test, verbs::ALL_ACCESS};
+use selftests::{Errno, test, verbs::ALL_ACCESS};
 
 pub const TESTS: &[Test] = &[
     test!(an_error_cqe_gives_its_status_and_code),
@@ -17,6 +17,8 @@ pub const TESTS: &[Test] = &[
     test!(without_error_cqes_a_failure_still_flushes),
     test!(the_error_state_flushes_in_posting_order),
     test!(ib_drain_qp_returns_once_all_is_flushed),
+    test!(a_drain_that_the_core_would_warn_about_is_refused),
+    test!(a_drain_and_a_reset_take_turns),
     test!(a_reset_forgets_all_work_and_the_qp_works_again),
 ];
 
@@ -242,20 +244,23 @@ fn the_error_state_flushes_in_posting_order() -> Outcome {
     Ok(())
 }
 
+/// A link whose first QP has CQs that the core polls in `context`.
+fn drainable(context: PollContext, kind: ibv_qp_type) -> Result<Link> {
+    let shape = Shape {
+        kind,
+        ..Shape::rc()
+    };
+    Link::made_by(shape, |domain, shape| {
+        let cq = || domain.create_cq_in(context, 128);
+        Qp::new(&cq()?, &cq()?, shape)
+    })
+}
+
 fn ib_drain_qp_returns_once_all_is_flushed() -> Outcome {
     use PollContext::{Direct, SoftIrq, Workqueue};
     let cases = [SoftIrq, Workqueue, Direct].map(|context| KINDS.map(|kind| (context, kind)));
     for (context, kind) in cases.concat() {
-        let link = Link::made_by(
-            Shape {
-                kind,
-                ..Shape::rc()
-            },
-            |domain, shape| {
-                let cq = || domain.create_cq_in(context, 128);
-                Qp::new(&cq()?, &cq()?, shape)
-            },
-        )?;
+        let link = drainable(context, kind)?;
         link.leave_outstanding(0..40)?;
         // The second finds the QP in the error state, with nothing outstanding.
         for _ in 0..2 {
@@ -265,6 +270,37 @@ fn ib_drain_qp_returns_once_all_is_flushed() -> Outcome {
             }
         }
     }
+    Ok(())
+}
+
+fn a_drain_that_the_core_would_warn_about_is_refused() -> Outcome {
+    for kind in KINDS {
+        let link = drainable(PollContext::Direct, kind)?;
+        link.leave_outstanding(0..link.qp.shape.depth.into())?;
+        assert_eq!(link.qp.drain(), Err(Errno::ENOSPC));
+        link.qp.enter(IBV_QPS_RESET)?;
+        assert_eq!(link.qp.drain(), Err(Errno::EINVAL));
+        link.restart()?;
+        link.qp.drain()?;
+    }
+    Ok(())
+}
+
+fn a_drain_and_a_reset_take_turns() -> Outcome {
+    // The core polls such a CQ only every 100 ms, which leaves a drain waiting for the reset.
+    let link = drainable(PollContext::Direct, IBV_QPT_RC)?;
+    let qp = &link.qp;
+    link.leave_outstanding(0..4)?;
+    std::thread::scope(|scope| {
+        let drain = scope.spawn(|| qp.drain());
+        await_error_state(qp);
+        assert_eq!(qp.enter(IBV_QPS_RESET), Ok(()));
+        assert_eq!(
+            [&qp.send_cq, &qp.receive_cq].map(|cq| cq.calls().flushed),
+            [4; 2]
+        );
+        assert_eq!(drain.join().expect("it does not panic"), Ok(()));
+    });
     Ok(())
 }
 
