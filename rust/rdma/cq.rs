@@ -6,7 +6,8 @@ use crate::{
     completion::Completions,
     details::Details,
     device::{driver, Device},
-    event::{CqSink, Deferred, Owner, Serial, WithSink},
+    event::{CqSink, Deferred, Owner, WithSink},
+    gate::Gate,
     object::{to_errno, Object},
     udata::User,
 };
@@ -23,14 +24,11 @@ pub struct CqInit {
 
 /// A driver's data for a completion queue.
 pub trait Cq<D: Device>: Sized + Send + Sync {
-    /// The driver's data in the CQ's sink.
-    type Shared: Default + Send + Sync;
-
     /// Makes a CQ, for the kernel if there is no `user`. The sink opens once the CQ is complete.
     fn create(
         device: &D,
         init: &CqInit,
-        sink: &Arc<CqSink<Self::Shared>>,
+        sink: &Arc<CqSink>,
         user: Option<&User<'_, D>>,
     ) -> Result<Self>;
 
@@ -51,7 +49,7 @@ pub trait Cq<D: Device>: Sized + Send + Sync {
     fn describe(&self, details: &mut Details) -> Result;
 }
 
-type Data<D> = WithSink<bindings::ib_cq, <<D as Device>::Cq as Cq<D>>::Shared, <D as Device>::Cq>;
+type Data<D> = WithSink<bindings::ib_cq, Gate, <D as Device>::Cq>;
 
 /// # Safety
 ///
@@ -64,11 +62,11 @@ pub(crate) unsafe fn data<'a, D: Device>(cq: *mut bindings::ib_cq) -> &'a D::Cq 
 
 /// # Safety
 ///
-/// `cq` is a live CQ of a `D`.
+/// `cq` is a CQ of a `D` that is live for `'a`.
 #[inline]
-pub(crate) unsafe fn serial<D: Device>(cq: *mut bindings::ib_cq) -> Serial {
+pub(crate) unsafe fn sink<'a, D: Device>(cq: *mut bindings::ib_cq) -> &'a CqSink {
     // SAFETY: By the caller's promise.
-    unsafe { Object::<_, Data<D>>::data(cq) }.sink.serial()
+    &unsafe { Object::<_, Data<D>>::data(cq) }.sink
 }
 
 impl<D: Device> Deferred<bindings::ib_cq> for D {
@@ -121,7 +119,7 @@ unsafe extern "C" fn create_cq<D: Device>(
                 .ok_or(EINVAL)?
                 .try_into()?,
         };
-        let sink = Owner::new::<D>(cq)?;
+        let sink = Owner::new::<D>(cq, Gate::new(user.is_some()))?;
         let data = D::Cq::create(device, &init, &sink, user.as_ref())?;
         let entries = data.entries().try_into()?;
         // SAFETY: By the core's contract. The sink was made for `cq`.
@@ -137,7 +135,7 @@ unsafe extern "C" fn create_cq<D: Device>(
 /// The core's contract.
 unsafe extern "C" fn pre_destroy_cq<D: Device>(cq: *mut bindings::ib_cq) -> c_int {
     // SAFETY: By the core's contract.
-    unsafe { Object::<_, Data<D>>::data(cq) }.sink.close();
+    unsafe { sink::<D>(cq) }.close();
     0
 }
 
@@ -153,7 +151,7 @@ unsafe extern "C" fn poll_cq<D: Device>(
     let (cq, mut out) = unsafe {
         (
             data::<D>(cq),
-            Completions::new(serial::<D>(cq), entries, room),
+            Completions::new(sink::<D>(cq).serial(), entries, room),
         )
     };
     from_result(|| cq.poll(&mut out).map(|()| out.count()))
@@ -168,7 +166,9 @@ unsafe extern "C" fn req_notify_cq<D: Device>(
 ) -> c_int {
     let report_missed = flags.0 & bindings::ib_cq_notify_flags::IB_CQ_REPORT_MISSED_EVENTS.0 != 0;
     // SAFETY: By the core's contract.
-    let cq = unsafe { data::<D>(cq) };
+    let (cq, sink) = unsafe { (data::<D>(cq), sink::<D>(cq)) };
+    // First, so that whatever the driver's check misses gets a notification.
+    sink.arm();
     from_result(|| Ok((cq.arm()? && report_missed).into()))
 }
 

@@ -6,7 +6,10 @@
 //! object closes its sink, which waits for a handler that is running. A reference that is left over
 //! then reaches nobody.
 
-use crate::object::{to_errno, Object};
+use crate::{
+    gate::Gate,
+    object::{to_errno, Object},
+};
 use core::ops::Deref;
 use kernel::{
     bindings::work_struct,
@@ -45,9 +48,9 @@ fn next_serial() -> u32 {
 pub type QpSink<S> = Sink<bindings::ib_qp, S>;
 
 /// The sink of a CQ.
-pub type CqSink<S> = Sink<bindings::ib_cq, S>;
+pub type CqSink = Sink<bindings::ib_cq, Gate>;
 
-/// The part of an object that interrupts may use, with the driver's own `S`.
+/// The part of an object that interrupts may use. A QP's `S` is the driver's own.
 ///
 /// The last reference may go in any context, so dropping an `S` must not sleep. Handlers run under
 /// the sink's lock, one at a time. A verb must not call them, since the consumer may hold a lock
@@ -97,22 +100,20 @@ fn disabled_work(run: unsafe extern "C" fn(*mut work_struct)) -> impl PinInit<Op
     })
 }
 
-impl<C, S: Default> Sink<C, S> {
+impl<C, S> Sink<C, S> {
     /// Makes a closed sink for an object that is under construction.
-    fn new<T: Deferred<C>>(object: *mut C) -> Result<Arc<Self>> {
+    fn new<T: Deferred<C>>(object: *mut C, shared: S) -> Result<Arc<Self>> {
         // INVARIANT: The sink is closed, and its work is disabled.
         let sink = pin_init!(Self {
             object: Atomic::new(object),
             open <- closed(),
             work <- disabled_work(Self::run_deferred::<T>),
             serial: Atomic::new(next_serial()),
-            shared: S::default(),
+            shared,
         });
         Arc::pin_init(sink, GFP_KERNEL)
     }
-}
 
-impl<C, S> Sink<C, S> {
     /// Has the object's `run_deferred` called soon, in a context that may sleep.
     pub fn defer(&self) {
         // SAFETY: The work is initialised, and is only queued while enabled. The object holds a
@@ -202,10 +203,13 @@ impl<S> QpSink<S> {
     }
 }
 
-impl<S> CqSink<S> {
-    /// Calls the CQ's completion handler.
+impl CqSink {
+    /// Calls the CQ's completion handler, unless it is the kernel's and has not been armed.
     pub fn notify(&self) {
-        // SAFETY: By the type invariant the CQ is live, and its handler expects this call.
+        if !self.pass() {
+            return;
+        }
+        // SAFETY: By the type invariant the CQ is live, and by its gate the handler is ready.
         self.deliver(|cq| unsafe {
             // The core may set the handler after the CQ has been made.
             if let Some(handler) = (&raw const (*cq).comp_handler).read_volatile() {
@@ -233,9 +237,9 @@ impl<S> CqSink<S> {
 /// An object's own reference to its sink, which makes the sink forget the object when it goes.
 pub(crate) struct Owner<C, S>(Arc<Sink<C, S>>);
 
-impl<C, S: Default> Owner<C, S> {
-    pub(crate) fn new<T: Deferred<C>>(object: *mut C) -> Result<Self> {
-        Sink::new::<T>(object).map(Self)
+impl<C, S> Owner<C, S> {
+    pub(crate) fn new<T: Deferred<C>>(object: *mut C, shared: S) -> Result<Self> {
+        Sink::new::<T>(object, shared).map(Self)
     }
 }
 
@@ -356,7 +360,7 @@ mod tests {
     #[test]
     fn a_handler_runs_only_while_the_sink_is_open() -> Result {
         let mut consumer = Consumer::new()?;
-        let owner = Owner::<_, ()>::new::<Consumer>(&raw mut *consumer.qp)?;
+        let owner = Owner::new::<Consumer>(&raw mut *consumer.qp, ())?;
         let stray = Arc::clone(&owner);
         assert_eq!(stray.raise(QpEvent::Fatal), None);
         // SAFETY: The sink is new, and is closed below while the QP is still live.
@@ -387,7 +391,7 @@ mod tests {
     #[test]
     fn closing_waits_for_a_running_handler() -> Result {
         let mut consumer = Consumer::new()?;
-        let owner = Owner::<_, ()>::new::<Consumer>(&raw mut *consumer.qp)?;
+        let owner = Owner::new::<Consumer>(&raw mut *consumer.qp, ())?;
         let (sink, done) = (Arc::clone(&owner), Atomic::new(false));
         let closer = KBox::pin_init(Task::new(Closer { sink, done }), GFP_KERNEL)?;
         let (is_done, step) = (|| closer.done.load(Relaxed), Delta::from_millis(1));

@@ -130,7 +130,12 @@ unsafe extern "C" fn create_qp<D: Device>(
             return Err(EOPNOTSUPP);
         }
         let (device, pd) = pd::with_device::<D>((*qp).pd);
-        let cq = |cq: *mut bindings::ib_cq| (!cq.is_null()).then(|| cq::data::<D>(cq));
+        let cq = |cq: *mut bindings::ib_cq| {
+            (!cq.is_null()).then(|| {
+                cq::sink::<D>(cq).mark_used();
+                cq::data::<D>(cq)
+            })
+        };
         let init = QpInit {
             kind,
             pd,
@@ -142,7 +147,7 @@ unsafe extern "C" fn create_qp<D: Device>(
             port: attributes.port_num.try_into()?,
         };
         let user = User::new(udata);
-        let sink = Owner::new::<D>(qp)?;
+        let sink = Owner::new::<D>(qp, Default::default())?;
         let data = D::Qp::create(device, &init, Arc::clone(&sink), user.as_ref())?;
         Data::<D>::publish(qp, sink, data, |data| {
             let info = data.query();
@@ -219,7 +224,7 @@ unsafe fn origin<D: Device>(qp: *mut bindings::ib_qp, cq: *mut bindings::ib_cq) 
         let cq = if cq.is_null() {
             qp
         } else {
-            cq::serial::<D>(cq)
+            cq::sink::<D>(cq).serial()
         };
         Origin { qp, cq }
     }

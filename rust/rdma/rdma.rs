@@ -51,6 +51,7 @@ pub mod cq;
 pub mod details;
 pub mod device;
 pub mod event;
+mod gate;
 pub mod mr;
 mod object;
 pub mod pd;

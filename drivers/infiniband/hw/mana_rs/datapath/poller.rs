@@ -7,11 +7,7 @@ use super::{
     queues::{Leftover, Queues},
 };
 use crate::{
-    hw::{
-        self,
-        eq::{self, CqSink},
-        events,
-    },
+    hw::{self, events},
     wire::{
         cqe::{self, Body, Trailer},
         doorbell,
@@ -28,7 +24,7 @@ use kernel::{
     },
 };
 use kernel_ext::{dma::Ring, xarray::IrqXArray};
-use rdma::completion::Completions;
+use rdma::{completion::Completions, event::CqSink};
 
 struct Reader {
     cursor: Cursor,
@@ -59,7 +55,6 @@ impl Poller {
         sink: &Arc<CqSink>,
     ) -> Result<Arc<Self>> {
         let cursor = Cursor::new((ring.size() / cqe::SIZE).try_into()?);
-        sink.require_arming();
         let poller = pin_init!(Self {
             qps <- IrqXArray::new(),
             reader <- new_spinlock_irq!(Reader { cursor, unfinished: None, overrun: false }, "mana_rs::cq"),
@@ -154,8 +149,6 @@ impl Poller {
 
     /// Returns whether a poll would find something already.
     pub(crate) fn arm(&self) -> bool {
-        // First, so that whatever the checks below miss gets a notification.
-        self.sink.arm();
         let mut reader = self.reader.lock();
         let Reader {
             cursor,
@@ -199,7 +192,7 @@ impl Poller {
             }
         }
         if self.qps.first_marked().is_some() {
-            eq::notify(&self.sink);
+            self.sink.notify();
         }
         overrun
     }
@@ -228,7 +221,6 @@ impl Poller {
         key: u32,
         qp: &Arc<Queues>,
     ) -> Result<Admission> {
-        self.sink.mark_used();
         self.qps.insert(key, qp.clone())?;
         Ok(Admission {
             cq: self.into(),

@@ -5,7 +5,7 @@
 use super::{
     adapter::Adapter,
     doorbell::Page,
-    eq::{CompletionEq, CqSink, CqSlot},
+    eq::{CompletionEq, CqSlot},
     memory::Memory,
     object::Object,
     region::Region,
@@ -15,6 +15,7 @@ use crate::wire::{
     queue_id, Handle,
 };
 use kernel::{prelude::*, sync::Arc};
+use rdma::event::CqSink;
 
 pub(crate) struct Cq {
     // Field order is teardown order: the slot is free before the id is.

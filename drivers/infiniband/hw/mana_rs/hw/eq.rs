@@ -5,59 +5,9 @@
 use super::channel::Channel;
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::{Acquire, AtomicFlag, Full, Relaxed, Release},
-        Arc, ArcBorrow,
-    },
+    sync::{Arc, ArcBorrow},
 };
-
-/// Whether a CQ's completion handler may be called.
-///
-/// The kernel's consumers get one call for each time that they arm, so that a late interrupt for
-/// the last owner of a CQ's id reaches nobody. A process arms the device directly, unseen.
-pub(crate) struct Gate {
-    always_open: AtomicFlag,
-    armed: AtomicFlag,
-    /// The core arms a CQ before it is ready for a call, but that is before the CQ has a QP.
-    used: AtomicFlag,
-}
-
-impl Gate {
-    pub(crate) fn require_arming(&self) {
-        self.always_open.store(false, Relaxed);
-    }
-
-    pub(crate) fn mark_used(&self) {
-        self.used.store(true, Release);
-    }
-
-    pub(crate) fn arm(&self) {
-        self.armed.xchg(true, Full);
-    }
-
-    fn pass(&self) -> bool {
-        self.always_open.load(Relaxed) || (self.used.load(Acquire) && self.armed.xchg(false, Full))
-    }
-}
-
-impl Default for Gate {
-    fn default() -> Self {
-        Self {
-            always_open: AtomicFlag::new(true),
-            armed: AtomicFlag::new(false),
-            used: AtomicFlag::new(false),
-        }
-    }
-}
-
-pub(crate) type CqSink = rdma::event::CqSink<Gate>;
-
-/// Calls the completion handler of a CQ, if its gate allows.
-pub(crate) fn notify(cq: &CqSink) {
-    if cq.pass() {
-        cq.notify();
-    }
-}
+use rdma::event::CqSink;
 
 pub(crate) enum Notify {}
 
@@ -65,7 +15,7 @@ impl gdma::CompletionHandler for Notify {
     type Target = Arc<CqSink>;
 
     fn notify(cq: ArcBorrow<'_, CqSink>) {
-        notify(&cq);
+        cq.notify();
     }
 }
 

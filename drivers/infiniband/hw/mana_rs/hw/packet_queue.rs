@@ -4,7 +4,7 @@
 
 use super::{
     channel::Channel,
-    eq::{CompletionEq, CqSink, CqSlot},
+    eq::{CompletionEq, CqSlot},
     events::{Listing, QpSink},
     memory::{Lendable, Memory},
     object::{Destroy, Object},
@@ -17,6 +17,7 @@ use crate::wire::{
     Handle,
 };
 use kernel::{prelude::*, sync::Arc};
+use rdma::event::CqSink;
 use zerocopy::FromZeros;
 
 /// A CQ of the Ethernet device. The device has it only as a part of a [`PacketQueue`].

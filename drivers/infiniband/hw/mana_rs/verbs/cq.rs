@@ -8,7 +8,6 @@ use crate::{
     device::{Mana, Roce, Role},
     hw::{
         self,
-        eq::{CqSink, Gate},
         memory::{Lendable, Memory},
         packet_queue::PacketCq,
     },
@@ -18,7 +17,7 @@ use core::mem::offset_of;
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::dma::Ring;
 use mana_abi as abi;
-use rdma::{completion::Completions, cq::CqInit, details::Details};
+use rdma::{completion::Completions, cq::CqInit, details::Details, event::CqSink};
 
 const PAGE_ENTRIES: u32 = (PAGE_SIZE / cqe::SIZE) as u32;
 
@@ -121,8 +120,6 @@ impl Cq {
 }
 
 impl rdma::cq::Cq<Mana> for Cq {
-    type Shared = Gate;
-
     fn create(
         device: &Mana,
         init: &CqInit,
