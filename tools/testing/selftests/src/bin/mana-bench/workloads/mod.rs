@@ -33,13 +33,15 @@ pub fn groups() -> Vec<Group> {
         workloads,
     };
     let all = [SMALL, SMALL_SLOW, LARGE, LARGE_SLOW];
+    // What these time has no command in it.
+    let prompt = [SMALL, LARGE];
     vec![
-        group("Ports", &[SMALL, LARGE, LARGE_SLOW], 3, port::workloads()),
-        group("Probe and removal", &all, 4, lifecycle::workloads()),
-        group("Verbs", &[SMALL, SMALL_SLOW, LARGE], 5, verbs::alone()),
-        group("Verbs from 8 threads", &[LARGE], 4, verbs::in_parallel()),
-        group("Kernel verbs", &[SMALL], 3, kernel::workloads()),
-        group("Programs", &[LARGE], 3, programs::workloads()),
+        group("Ports", &all, 5, port::workloads()),
+        group("Probe and removal", &all, 9, lifecycle::workloads()),
+        group("Verbs", &all, 9, verbs::alone()),
+        group("Verbs from 8 threads", &all, 7, verbs::in_parallel()),
+        group("Kernel verbs", &prompt, 9, kernel::workloads()),
+        group("Programs", &prompt, 5, programs::workloads()),
         group("Memory", &[LARGE], 1, memory::workloads()),
         group("Where the time goes", &[SMALL], 1, split::workloads()),
         group("Scale", &[SMALL], 1, events::at_scale()),
