@@ -10,6 +10,7 @@ pub(crate) mod backlog;
 pub(crate) mod caps;
 pub(crate) mod channel;
 pub(crate) mod cq;
+mod disposal;
 pub(crate) mod dm;
 pub(crate) mod doorbell;
 pub(crate) mod eq;

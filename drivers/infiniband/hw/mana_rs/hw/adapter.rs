@@ -22,13 +22,23 @@ use kernel::{
 use kernel_ext::net::MacAddress;
 use rdma::address::Gid;
 
-#[pin_data]
+/// The adapter's parents.
+struct Eqs {
+    errors: Option<gdma::Eq>,
+    vectors: Arc<Mutex<Vectors>>,
+}
+
+impl Drop for Eqs {
+    fn drop(&mut self) {
+        let _meanwhile = self.vectors.lock().dispose();
+        self.errors = None;
+    }
+}
+
 pub(crate) struct Adapter {
-    /// Its parent is the fatal-error EQ.
-    object: Object<wire::DestroyAdapter, (), gdma::Eq>,
+    object: Object<wire::DestroyAdapter, (), Eqs>,
     pub(super) handle: Handle,
-    #[pin]
-    vectors: Mutex<Vectors>,
+    vectors: Arc<Mutex<Vectors>>,
 }
 
 impl Adapter {
@@ -36,6 +46,7 @@ impl Adapter {
     pub(crate) fn new(channel: &Arc<Channel>, caps: &Caps) -> Result<Arc<Self>> {
         let device = &channel.device;
         let vectors = Vectors::new(CqTable::new(device)?);
+        let vectors = Arc::pin_init(new_mutex!(vectors), GFP_KERNEL)?;
         let dispatcher = Dispatcher::new(&channel.function, device.as_ref())?;
         let eq = channel.delegate(c"CreateEq", || gdma::Eq::for_errors(device, dispatcher))?;
         let command = wire::CreateAdapter {
@@ -47,14 +58,22 @@ impl Adapter {
                 0
             },
         };
-        let (object, handle) = Object::create(channel, (), eq, || {
+        let eqs = Eqs {
+            errors: Some(eq),
+            vectors: vectors.clone(),
+        };
+        let (object, handle) = Object::create(channel, (), eqs, || {
             let adapter = channel.send(&command)?.handle.checked()?;
             Ok((wire::DestroyAdapter { adapter }, adapter))
         })?;
-        Arc::pin_init(
-            pin_init!(Self { object, handle, vectors <- new_mutex!(vectors) }),
+        Ok(Arc::new(
+            Self {
+                object,
+                handle,
+                vectors,
+            },
             GFP_KERNEL,
-        )
+        )?)
     }
 
     pub(super) fn channel(&self) -> &Arc<Channel> {

@@ -2,7 +2,7 @@
 
 //! Completion interrupts: the EQs that carry them, and whom they reach.
 
-use super::channel::Channel;
+use super::{channel::Channel, disposal::Disposal};
 use kernel::{
     prelude::*,
     sync::{Arc, ArcBorrow},
@@ -75,8 +75,8 @@ impl Vectors {
         Ok(self.queues[index].insert(eq).clone())
     }
 
-    /// Takes out the EQs, for the caller to drop where waiting does no harm.
-    pub(super) fn take(&mut self) -> impl Sized {
-        core::mem::take(&mut self.queues)
+    /// Starts to destroy the EQs. Drop the result where waiting for that does no harm.
+    pub(super) fn dispose(&mut self) -> Disposal {
+        Disposal::start(self.queues.drain_all().flatten())
     }
 }
