@@ -3,6 +3,8 @@
 #include <linux/netdevice.h>
 #include <net/netlink.h>
 
+static const size_t TYPED_NETDEV_MTU_OFFSET __maybe_unused = offsetof(struct net_device, mtu);
+
 void shim_dev_hold(struct net_device *dev)
 {
 	dev_hold(dev);
@@ -16,11 +18,6 @@ void shim_dev_put(struct net_device *dev)
 const char *shim_netdev_name(const struct net_device *dev)
 {
 	return netdev_name(dev);
-}
-
-unsigned int shim_netdev_mtu(const struct net_device *dev)
-{
-	return READ_ONCE(dev->mtu);
 }
 
 void shim_netdev_copy_address(u8 *address, const struct net_device *dev)

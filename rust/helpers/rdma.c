@@ -2,10 +2,15 @@
 
 #include <rdma/ib_addr.h>
 #include <rdma/ib_mad.h>
+#include <rdma/ib_pack.h>
 #include <rdma/ib_umem.h>
 #include <rdma/ib_verbs.h>
 #include <rdma/iter.h>
 #include <rdma/uverbs_ioctl.h>
+
+/* What iboe_get_mtu() leaves room for. */
+static const u32 TYPED_ROCE_HEADER_BYTES __maybe_unused = IB_GRH_BYTES + IB_UDP_BYTES +
+	IB_BTH_BYTES + IB_EXT_XRC_BYTES + IB_EXT_ATOMICETH_BYTES + IB_ICRC_BYTES;
 
 struct ib_device *shim_ib_alloc_device(size_t size)
 {
@@ -15,11 +20,6 @@ struct ib_device *shim_ib_alloc_device(size_t size)
 enum ib_port_state shim_ib_get_curr_port_state(struct net_device *dev)
 {
 	return ib_get_curr_port_state(dev);
-}
-
-enum ib_mtu shim_iboe_get_mtu(int mtu)
-{
-	return iboe_get_mtu(mtu);
 }
 
 u16 shim_rdma_get_udp_sport(u32 flow_label, u32 local_qpn, u32 remote_qpn)

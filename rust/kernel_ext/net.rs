@@ -61,8 +61,10 @@ impl NetDevice {
     /// Returns the largest payload of a frame.
     #[inline]
     pub fn mtu(&self) -> u32 {
-        // SAFETY: The device is live.
-        unsafe { bindings::netdev_mtu(self.as_raw()) }
+        let field = self.as_raw().wrapping_byte_add(bindings::NETDEV_MTU_OFFSET);
+        // SAFETY: The device is live, and this is its `unsigned int mtu`, which C reads with
+        // `READ_ONCE` too.
+        unsafe { field.cast::<c_uint>().read_volatile() }
     }
 
     /// Returns the current Ethernet address.

@@ -30,21 +30,18 @@ impl Mtu {
     /// Returns the largest MTU that leaves room for the RoCE headers in a frame of `netdev`.
     #[inline]
     pub fn for_roce(netdev: &NetDevice) -> Self {
-        // SAFETY: The function only computes.
-        let raw = unsafe { bindings::iboe_get_mtu(netdev.mtu().try_into().unwrap_or(c_int::MAX)) };
-        raw.try_into().unwrap_or(Self::Bytes256)
+        Self::within(netdev.mtu().saturating_sub(bindings::ROCE_HEADER_BYTES))
     }
 
+    #[inline]
     pub(crate) fn within(bytes: u32) -> Self {
-        [
-            Self::Bytes4096,
-            Self::Bytes2048,
-            Self::Bytes1024,
-            Self::Bytes512,
-        ]
-        .into_iter()
-        .find(|mtu| mtu.bytes() <= bytes)
-        .unwrap_or(Self::Bytes256)
+        match bytes {
+            ..512 => Self::Bytes256,
+            512..1024 => Self::Bytes512,
+            1024..2048 => Self::Bytes1024,
+            2048..4096 => Self::Bytes2048,
+            4096.. => Self::Bytes4096,
+        }
     }
 }
 

@@ -107,7 +107,7 @@ impl Completions<'_> {
 
     /// Completes the request `id`, which was posted on `qp`. The completion is lost if the array is
     /// full, if the QP has been destroyed, or if `id` is void here.
-    #[inline]
+    #[inline(always)]
     pub fn push<S>(&mut self, qp: &QpSink<S>, id: WrId, completion: &Completion) {
         let mut entry = bindings::ib_wc {
             qp: qp.object(),
@@ -115,7 +115,8 @@ impl Completions<'_> {
             vendor_err: completion.vendor_error,
             opcode: completion.opcode.into(),
             byte_len: completion.len,
-            ..Default::default()
+            // SAFETY: All of its fields may be zero. `default` would be a call.
+            ..unsafe { core::mem::zeroed() }
         };
         let here = Origin {
             qp: qp.serial(),

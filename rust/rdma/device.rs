@@ -7,7 +7,7 @@ use crate::{
     ah, context,
     counters::{self, Counter, Scope},
     cq, mr,
-    object::{to_errno, Object},
+    object::Object,
     pd,
     port::{self, Port, PortWatcher},
     qp, wq,
@@ -47,7 +47,7 @@ pub trait Device: Sized + Send + Sync + 'static {
     type Ah: ah::Ah<Self>;
 
     /// Returns the identity and limits of the device.
-    fn attributes(&self) -> Attributes;
+    fn attributes(&self) -> &Attributes;
 
     /// Makes a RoCE port answer to `gid`.
     fn add_gid(&self, gid: &Gid) -> Result;
@@ -94,6 +94,7 @@ pub struct Attributes {
 }
 
 impl Attributes {
+    #[inline]
     fn write_to(&self, raw: &mut bindings::ib_device_attr) {
         // User space keeps the limits in signed integers.
         let limit = |value: u32| value.min(i32::MAX.unsigned_abs());
@@ -312,9 +313,8 @@ unsafe extern "C" fn query_device<D: Device>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     // SAFETY: By the core's contract. It has zeroed `attributes`.
-    to_errno(|| unsafe {
-        to_result(bindings::ib_no_udata_io(udata))?;
+    unsafe {
         driver::<D>(device).attributes().write_to(&mut *attributes);
-        Ok(())
-    })
+        bindings::ib_no_udata_io(udata)
+    }
 }

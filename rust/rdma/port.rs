@@ -78,6 +78,7 @@ impl Port {
         }
     }
 
+    #[inline]
     fn describe(&self, attributes: &mut bindings::ib_port_attr) {
         // SAFETY: The netdev is live.
         attributes.state = unsafe { bindings::ib_get_curr_port_state(self.netdev.as_raw()) };

@@ -158,8 +158,8 @@ impl rdma::device::Device for Mana {
     type Wq = verbs::wq::Wq;
     type Ah = verbs::ah::Ah;
 
-    fn attributes(&self) -> Attributes {
-        self.caps.attributes
+    fn attributes(&self) -> &Attributes {
+        &self.caps.attributes
     }
 
     fn add_gid(&self, gid: &Gid) -> Result {

@@ -110,6 +110,7 @@ impl Poller {
     }
 
     /// Visits only the QPs that have something to report, however many there are.
+    #[inline]
     pub(crate) fn poll(&self, out: &mut Completions<'_>) {
         let qps = self.qps.lock();
         let mut reader = self.reader.lock();

@@ -39,7 +39,7 @@ impl WorkRing {
     }
 
     /// Writes an entry that takes `size` bytes, and returns where it starts.
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, head: &[u64], sges: &[Sge], size: u32) -> u32 {
         let start = self.position;
         let mut offset = start as usize;

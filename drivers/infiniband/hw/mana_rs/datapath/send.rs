@@ -168,7 +168,7 @@ impl SendQueue {
     }
 
     /// Hands out the completions that are due. Returns whether some did not fit.
-    #[inline]
+    #[inline(always)]
     pub(super) fn report(&mut self, qp: &QpSink, out: &mut Completions<'_>, flush: bool) -> bool {
         while let Some(outcome) = self.tracker.peek(flush && self.mode == Mode::Flushing) {
             if out.is_full() {

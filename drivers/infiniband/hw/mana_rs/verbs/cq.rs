@@ -136,6 +136,7 @@ impl rdma::cq::Cq<Mana> for Cq {
         self.entries
     }
 
+    #[inline]
     fn poll(&self, out: &mut Completions<'_>) -> Result {
         self.poller().map(|poller| poller.poll(out))
     }
