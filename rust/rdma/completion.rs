@@ -3,7 +3,7 @@
 //! Work completions, as a poll hands them to a kernel consumer.
 
 use crate::{
-    event::{QpSink, Serial},
+    event::QpSink,
     wr::{Origin, WrId},
 };
 use core::marker::PhantomData;
@@ -72,7 +72,7 @@ pub struct Completion {
 ///
 /// `entries` is valid for `room` writes during `'a`, and `count` is between 0 and `room`.
 pub struct Completions<'a> {
-    cq: Serial,
+    cq: usize,
     entries: *mut bindings::ib_wc,
     room: c_int,
     count: c_int,
@@ -84,9 +84,13 @@ impl Completions<'_> {
     ///
     /// `entries` is valid for `room` writes while the result is used.
     #[inline]
-    pub(crate) unsafe fn new(cq: Serial, entries: *mut bindings::ib_wc, room: c_int) -> Self {
+    pub(crate) unsafe fn new(
+        cq: *mut bindings::ib_cq,
+        entries: *mut bindings::ib_wc,
+        room: c_int,
+    ) -> Self {
         Self {
-            cq,
+            cq: cq.addr(),
             entries,
             room: room.max(0),
             count: 0,

@@ -148,12 +148,7 @@ unsafe extern "C" fn poll_cq<D: Device>(
     entries: *mut bindings::ib_wc,
 ) -> c_int {
     // SAFETY: By the core's contract. `entries` has `room` places.
-    let (cq, mut out) = unsafe {
-        (
-            data::<D>(cq),
-            Completions::new(sink::<D>(cq).serial(), entries, room),
-        )
-    };
+    let (cq, mut out) = unsafe { (data::<D>(cq), Completions::new(cq, entries, room)) };
     from_result(|| cq.poll(&mut out).map(|()| out.count()))
 }
 

@@ -214,19 +214,13 @@ unsafe extern "C" fn query_qp<D: Device>(
 
 /// # Safety
 ///
-/// `qp` is a live QP of a `D`, and `cq` is null or one of its CQs.
+/// `qp` is a live QP of a `D`.
 #[inline]
 unsafe fn origin<D: Device>(qp: *mut bindings::ib_qp, cq: *mut bindings::ib_cq) -> Origin {
-    // SAFETY: By the caller's promise.
-    unsafe {
-        let qp = Object::<_, Data<D>>::data(qp).sink.serial();
-        // No CQ has the serial of a QP.
-        let cq = if cq.is_null() {
-            qp
-        } else {
-            cq::sink::<D>(cq).serial()
-        };
-        Origin { qp, cq }
+    Origin {
+        // SAFETY: By the caller's promise.
+        qp: unsafe { Object::<_, Data<D>>::data(qp) }.sink.serial(),
+        cq: cq.addr(),
     }
 }
 

@@ -18,7 +18,8 @@ use rdma_bindings as bindings;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Origin {
     pub(crate) qp: Serial,
-    pub(crate) cq: Serial,
+    /// The CQ's address. No other CQ can have it while the QP lives.
+    pub(crate) cq: usize,
 }
 
 /// The right to complete one work request.

@@ -186,6 +186,7 @@ impl rdma::qp::Qp<Mana> for Qp {
         Ok(())
     }
 
+    #[inline]
     fn post_send(&self, chain: &mut SendChain<'_, Mana>) -> Result {
         self.queues()?.post_send(chain)
     }
