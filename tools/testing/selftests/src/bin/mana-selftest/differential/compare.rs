@@ -105,18 +105,24 @@ pub fn describe(steps: Vec<Step<Traced>>) -> Vec<Step<Described>> {
     steps.into_iter().map(describe).collect()
 }
 
+/// The names of a step's commands. EQs that go together may do so in any order, and the model checks
+/// that of each one's own commands.
+fn order(step: &Step<Described>) -> Vec<&str> {
+    let mut names = Vec::from_iter(step.commands.iter().map(|it| it.name.as_str()));
+    let ends_eq = |name| matches!(name, "generate_test_eqe" | "disable_queue");
+    for run in names.chunk_by_mut(|a, b| ends_eq(*a) && ends_eq(*b)) {
+        run.sort();
+    }
+    names
+}
+
 /// Every way in which two runs differ, one line each.
 pub fn differences(theirs: &[Step<Described>], ours: &[Step<Described>]) -> BTreeSet<String> {
     let all_theirs: Vec<_> = theirs.iter().flat_map(|step| &step.commands).collect();
     let mut found = BTreeSet::new();
     for (theirs, ours) in theirs.iter().zip(ours) {
         let mut report = |text: String| found.insert(format!("{}: {text}", ours.name));
-        let [their_names, our_names] = [theirs, ours].map(|step| {
-            step.commands
-                .iter()
-                .map(|it| it.name.as_str())
-                .collect::<Vec<_>>()
-        });
+        let [their_names, our_names] = [theirs, ours].map(order);
         let count = |names: &[&str], name: &str| names.iter().filter(|it| **it == name).count();
         let same_count = |name: &&&str| count(&their_names, name) == count(&our_names, name);
         if their_names
