@@ -21,7 +21,7 @@ pub mod verbs;
 mod wait;
 
 pub use nix::errno::Errno;
-pub use pages::{HUGE_PAGE, PAGE, Pages, pattern};
+pub use pages::{HUGE_PAGE, PAGE, Pages, pattern, system_page};
 pub use wait::{PATIENCE, eventually, readable, wait_for, wait_until};
 
 /// libibverbs and the uverbs ABI, as their headers declare them.

@@ -3,15 +3,22 @@
 //! Memory that is shared with the device.
 
 use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
+use nix::unistd::{SysconfVar, sysconf};
 use std::ffi::c_void;
 use std::os::fd::AsFd;
 use std::ptr::NonNull;
 use std::sync::atomic::{Ordering, fence};
 
-/// The size of a page, for the guest and for the device.
+/// The size of the device's pages, whatever the size of the kernel's.
 pub const PAGE: usize = 4096;
-/// The size of a huge page.
+/// A size of huge page that every kernel offers, though it may not be its default.
 pub const HUGE_PAGE: usize = 2 << 20;
+
+/// The size of the kernel's pages: the unit of mapping, protecting and pinning.
+pub fn system_page() -> usize {
+    let size = sysconf(SysconfVar::PAGE_SIZE).ok().flatten();
+    size.expect("sysconf") as usize
+}
 
 const READ_WRITE: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
 
@@ -35,11 +42,11 @@ impl Pages {
         pages
     }
 
-    /// Like [`Pages::new`], but neighbouring pages are not neighbours in physical memory.
+    /// Like [`Pages::new`], but neighbouring system pages are not neighbours in physical memory.
     pub fn scattered(size: usize) -> Self {
-        let pages = Self::new(size);
-        for first in [PAGE, 0] {
-            for offset in (first..size).step_by(2 * PAGE) {
+        let (pages, page) = (Self::new(size), system_page());
+        for first in [page, 0] {
+            for offset in (first..size).step_by(2 * page) {
                 pages.write(offset, &[0]);
             }
         }
@@ -48,8 +55,10 @@ impl Pages {
 
     /// Maps `size` bytes in huge pages.
     pub fn huge(size: usize) -> Self {
-        crate::machine::write("/proc/sys/vm/nr_overcommit_hugepages", "1024");
-        Self::anonymous(size.next_multiple_of(HUGE_PAGE), MapFlags::MAP_HUGETLB)
+        let pool = format!("/sys/kernel/mm/hugepages/hugepages-{}kB", HUGE_PAGE >> 10);
+        crate::machine::write(pool + "/nr_overcommit_hugepages", "1024");
+        let flags = MapFlags::MAP_HUGETLB | MapFlags::MAP_HUGE_2MB;
+        Self::anonymous(size.next_multiple_of(HUGE_PAGE), flags)
     }
 
     /// Maps `size` bytes of a file, shared.
@@ -111,7 +120,7 @@ impl Pages {
         fence(Ordering::SeqCst);
     }
 
-    /// Makes the pages from `offset` on read-only.
+    /// Makes the system pages from `offset` on read-only.
     pub fn protect_from(&self, offset: usize) {
         let length = self.size - offset;
         let start = NonNull::new(self.at(offset, length).cast()).expect("the mapping is not at 0");

@@ -11,10 +11,11 @@ use std::os::unix::fs::OpenOptionsExt;
 const KMEMLEAK: &str = "/sys/kernel/debug/kmemleak";
 
 /// Text that marks a report of a fault in the kernel.
-const ALARMS: [&str; 9] = [
+const ALARMS: [&str; 10] = [
     "BUG:",
     "WARNING:",
     "Call Trace",
+    "Call trace",
     "INFO: task",
     "INFO: rcu",
     "panicked",

@@ -36,14 +36,14 @@ pub fn write(path: impl AsRef<Path>, text: &str) {
     }
 }
 
-/// How many pages this process has pinned.
+/// How many system pages this process has pinned.
 pub fn pinned_pages() -> usize {
     let status = read("/proc/self/status");
     let mut words = status
         .split_whitespace()
         .skip_while(|word| *word != "VmPin:");
     let kibibytes: usize = words.nth(1).expect("VmPin").parse().expect("a number");
-    kibibytes * 1024 / crate::PAGE
+    kibibytes * 1024 / crate::system_page()
 }
 
 /// The names in a directory, in order. A missing directory has none.

@@ -3,7 +3,7 @@
 //! The uverbs file: its `write` and `ioctl` commands, its events, and the handles that it gives.
 
 use super::{Created, Request};
-use crate::{PAGE, Pages, sys::*, wait::readable};
+use crate::{Pages, sys::*, system_page, wait::readable};
 use nix::{Result, errno::Errno, fcntl::OFlag, sys::stat::Mode, unistd};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -223,9 +223,9 @@ impl Context {
         match damage {
             Some(Damage::RequestLength { length, fill }) => driver.resize(length, fill),
             Some(Damage::UnwritableReply) => {
-                guarded = Pages::new(2 * PAGE);
-                guarded.protect_from(PAGE);
-                response = guarded.address() + (PAGE - core_size) as u64;
+                guarded = Pages::new(2 * system_page());
+                guarded.protect_from(system_page());
+                response = guarded.address() + (system_page() - core_size) as u64;
             }
             None => {}
         }

@@ -7,7 +7,7 @@ use manasim::Id;
 use selftests::harness::{Outcome, Test};
 use selftests::machine::{self, Driver};
 use selftests::uverbs::{Context, CqRequest, Damage, RawQpRequest, UcQpRequest};
-use selftests::{Errno, PAGE, Pages, sys::*, test, verbs};
+use selftests::{Errno, PAGE, Pages, sys::*, system_page, test, verbs};
 use std::os::fd::AsFd;
 
 pub const TESTS: &[Test] = &[
@@ -34,7 +34,7 @@ fn each_command_of_each_roce_create_may_fail() -> Outcome {
     let (device, session) = (ADAPTER.rdma_device(), Session::rdma()?);
     let Session { context, pd, cq } = &session;
     let library_pd = verbs::Context::open(&device)?.alloc_pd()?;
-    let (three_messages, (dmabuf, _)) = (Pages::scattered(1100 * PAGE), dmabuf(PAGE)?);
+    let (three_messages, (dmabuf, _)) = (Pages::scattered(1100 * system_page()), dmabuf(PAGE)?);
     let before = machine::pinned_pages();
 
     ADAPTER.fail_each_command("context", || Context::open(&device));

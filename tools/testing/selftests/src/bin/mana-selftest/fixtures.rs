@@ -7,11 +7,12 @@ use nix::Result;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, setrlimit};
+use selftests::harness::Outcome;
 use selftests::machine::{ADDRESS, Adapter, Function, KernelLog};
 use selftests::sys::udmabuf_create;
 use selftests::uverbs::{Context, Cq, Pd, Port, RcQp, RcQpRequest, ReceiveQueues, RssQp};
 use selftests::verbs::{self, Path};
-use selftests::{Pages, process::run, wait_for, wait_until};
+use selftests::{Pages, process::run, system_page, wait_for, wait_until};
 use std::fs::File;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
@@ -51,6 +52,12 @@ impl Session {
         request.core.user_handle = tag;
         self.context.create_rc_qp(request)
     }
+
+    /// The index of the doorbell page that the device has for its QPs.
+    pub fn doorbell(&self) -> Outcome<u32> {
+        let qp = self.rc_qp(0)?;
+        Ok(ADAPTER.sim.qp(qp.number())?.doorbell)
+    }
 }
 
 /// The free port of the adapter under test, taken over.
@@ -72,9 +79,10 @@ pub fn loopback_path(peer: u32) -> Result<Path> {
     Ok(Path::new(&gid, &gid, peer))
 }
 
-/// A dma-buf of `size` bytes, and a mapping of its pages.
+/// A dma-buf of at least `size` bytes, and a mapping of its pages.
 pub fn dmabuf(size: usize) -> Result<(OwnedFd, Pages)> {
     nix::ioctl_write_ptr!(create, b'u', 0x42, udmabuf_create);
+    let size = size.next_multiple_of(system_page());
     let memory = memfd_create("dmabuf", MFdFlags::MFD_ALLOW_SEALING)?;
     nix::unistd::ftruncate(&memory, size as i64)?;
     fcntl(&memory, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK))?;

@@ -5,7 +5,7 @@
 use crate::fixtures::{ADAPTER, FREE_PORT, Session, free_port};
 use selftests::harness::{Outcome, Test};
 use selftests::uverbs::*;
-use selftests::{Errno, Errno::*, PAGE, Pages, sys::*, test, verbs};
+use selftests::{Errno, Errno::*, PAGE, Pages, sys::*, system_page, test, verbs};
 
 pub const TESTS: &[Test] = &[
     test!(queues_at_each_limit_are_made),
@@ -208,9 +208,9 @@ fn rings_outside_writable_memory_are_refused() -> Outcome {
 
 fn bad_memory_registrations_are_refused() -> Outcome {
     let Session { context, pd, .. } = &Session::rdma()?;
-    let pages = Pages::new(2 * PAGE);
-    pages.protect_from(PAGE);
-    let (start, page) = (pages.address(), PAGE as u64);
+    let pages = Pages::new(2 * system_page());
+    pages.protect_from(system_page());
+    let (start, page) = (pages.address(), system_page() as u64);
     let cases = [
         ("empty", EINVAL, start, 0, start, 0),
         ("unmapped", EFAULT, 0, page, 0, 0),
@@ -298,19 +298,20 @@ fn bad_driver_data_is_refused() -> Outcome {
 }
 
 fn only_the_doorbell_page_can_be_mapped() -> Outcome {
-    let (one, other) = (Session::rdma()?, Session::rdma()?);
+    let (one, other, page) = (Session::rdma()?, Session::rdma()?, system_page());
     one.context.map(0, PAGE)?;
-    for (offset, size) in [(PAGE as i64, PAGE), (1 << 40, PAGE), (0, 2 * PAGE)] {
+    for (offset, size) in [(page as i64, page), (1 << 40, page), (0, 2 * page)] {
         assert_eq!(
             one.context.map(offset, size).err(),
             Some(EINVAL),
             "{size} bytes at {offset}"
         );
     }
-    let (first, second) = (one.rc_qp(0)?, other.rc_qp(0)?);
+    let per_mapping = (page / PAGE) as u32;
     assert_ne!(
-        ADAPTER.sim.qp(first.number())?.doorbell,
-        ADAPTER.sim.qp(second.number())?.doorbell
+        one.doorbell()? / per_mapping,
+        other.doorbell()? / per_mapping,
+        "one mapping reaches both doorbell pages"
     );
     Ok(())
 }

@@ -6,7 +6,7 @@ use crate::fixtures::{ADAPTER, Session, dmabuf, names, values};
 use selftests::harness::{Outcome, Test};
 use selftests::uverbs;
 use selftests::verbs::{ALL_ACCESS, Endpoint, Mr, Pd, Work};
-use selftests::{HUGE_PAGE, PAGE, Pages, pattern, sys::*, test};
+use selftests::{HUGE_PAGE, PAGE, Pages, pattern, sys::*, system_page, test};
 use std::{ops::Range, os::fd::AsFd};
 
 pub const TESTS: &[Test] = &[
@@ -76,13 +76,14 @@ fn check_user_region(
 }
 
 fn regions_either_side_of_each_message_limit() -> Outcome {
+    let page = system_page();
     for (messages, limit) in [(1, FIRST_MESSAGE), (2, FIRST_MESSAGE + LATER_MESSAGE)] {
         for (count, messages) in [
             (limit - 1, messages),
             (limit, messages),
             (limit + 1, messages + 1),
         ] {
-            let pages = Pages::scattered(count * PAGE);
+            let pages = Pages::scattered(count * page);
             let commands = check_user_region(&pages, 0..pages.size(), pages.address())?;
             let more = vec!["dma_region_add_pages"; messages - 1];
             let expected = [&["create_dma_region"], &more[..], &["create_mr"]].concat();
@@ -93,13 +94,14 @@ fn regions_either_side_of_each_message_limit() -> Outcome {
 }
 
 fn regions_that_start_and_end_anywhere() -> Outcome {
-    let pages = Pages::scattered(6 * PAGE);
+    let page = system_page();
+    let pages = Pages::scattered(6 * page);
     for range in [
         1..2,
-        PAGE - 1..PAGE + 1,
-        7..PAGE,
-        PAGE..2 * PAGE + 1,
-        123..5 * PAGE + 45,
+        page - 1..page + 1,
+        7..page,
+        page..2 * page + 1,
+        123..5 * page + 45,
     ] {
         check_user_region(&pages, range.clone(), pages.address() + range.start as u64)?;
     }
@@ -107,16 +109,24 @@ fn regions_that_start_and_end_anywhere() -> Outcome {
 }
 
 fn regions_whose_iova_is_not_their_address() -> Outcome {
-    let pages = Pages::scattered(6 * PAGE);
-    for base in [0, PAGE as u64, 0xffff_f000, 0x7654_3210_0000_0000, !0xffff] {
-        check_user_region(&pages, 100..5 * PAGE, base + 100)?;
+    let page = system_page();
+    let pages = Pages::scattered(6 * page);
+    for base in [
+        0,
+        page,
+        (1 << 32) - page,
+        0x7654_3210_0000_0000,
+        (16 * page).wrapping_neg(),
+    ] {
+        check_user_region(&pages, 100..5 * page, base as u64 + 100)?;
     }
     Ok(())
 }
 
 fn zero_based_regions() -> Outcome {
-    let pages = Pages::scattered(4 * PAGE);
-    for range in [0..3 * PAGE, PAGE + 8..3 * PAGE + 9] {
+    let page = system_page();
+    let pages = Pages::scattered(4 * page);
+    for range in [0..3 * page, page + 8..3 * page + 9] {
         let (address, access) = (
             pages.address() + range.start as u64,
             ALL_ACCESS | IBV_ACCESS_ZERO_BASED,
@@ -129,9 +139,10 @@ fn zero_based_regions() -> Outcome {
 }
 
 fn huge_pages_are_used_where_the_iova_allows() -> Outcome {
+    let page = system_page();
     let pages = Pages::huge(2 * HUGE_PAGE);
-    let range = 3 * PAGE + 5..HUGE_PAGE + 7 * PAGE;
-    for page_size in [HUGE_PAGE, 16 * PAGE, PAGE] {
+    let range = 3 * page + 5..HUGE_PAGE + 7 * page;
+    for page_size in [HUGE_PAGE, 16 * page, page] {
         let iova = (1 << 40) + (page_size + range.start) as u64;
         let commands = check_user_region(&pages, range.clone(), iova)?;
         let page_type = u64::from((page_size / PAGE).ilog2());
@@ -145,8 +156,9 @@ fn huge_pages_are_used_where_the_iova_allows() -> Outcome {
 }
 
 fn dmabuf_regions() -> Outcome {
-    let (dmabuf, pages) = dmabuf(8 * PAGE)?;
-    for (range, iova) in [(0..8 * PAGE, 0), (PAGE + 16..5 * PAGE + 3, 0x10_0010)] {
+    let page = system_page();
+    let (dmabuf, pages) = dmabuf(8 * page)?;
+    for (range, iova) in [(0..8 * page, 0), (page + 16..5 * page + 3, 0x10_0010)] {
         let register = |pd: &Pd| pd.reg_dmabuf_mr(dmabuf.as_fd(), range.clone(), iova, ALL_ACCESS);
         check_region(&pages, range.clone(), iova, register)?;
     }

@@ -7,7 +7,7 @@ use selftests::harness::{Kernels, Outcome, Test};
 use selftests::machine::*;
 use selftests::process::{Program, run};
 use selftests::{test, verbs::Context, wait_for};
-use std::net::IpAddr;
+use std::{env::consts::ARCH, net::IpAddr};
 
 pub const TESTS: &[Test] = &[
     test!(ibv_rc_pingpong).also_with_c(),
@@ -101,7 +101,7 @@ fn ibv_rc_pingpong() -> Outcome {
 
 fn ibv_rc_pingpong_of_rdma_core_56() -> Outcome {
     const ROOT: &str = "/opt/trixie";
-    let libraries = list(format!("{ROOT}/usr/lib/x86_64-linux-gnu"));
+    let libraries = list(format!("{ROOT}/usr/lib/{ARCH}-linux-gnu"));
     assert!(
         libraries
             .iter()

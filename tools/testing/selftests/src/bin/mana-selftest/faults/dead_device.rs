@@ -9,7 +9,7 @@ use crate::fixtures::{
 use manasim::{Event, Fault};
 use selftests::harness::{Outcome, Test};
 use selftests::machine::{Driver, Function, KernelLog, pinned_pages, read};
-use selftests::{Errno::*, PAGE, PATIENCE, Pages, sys::*, test, wait_until};
+use selftests::{Errno::*, PAGE, PATIENCE, Pages, sys::*, system_page, test, wait_until};
 
 pub const TESTS: &[Test] = &[
     test!(commands_time_out_and_a_reset_releases_their_pages),
@@ -69,7 +69,7 @@ fn commands_time_out_and_a_reset_releases_their_pages() -> Outcome {
     );
     assert_eq!(
         pinned_pages(),
-        pinned + 2,
+        pinned + (2 * PAGE).div_ceil(system_page()),
         "the device may have all four objects"
     );
     reset_function();

@@ -27,12 +27,6 @@ fn as_stranger(body: impl FnOnce() -> Outcome) {
     stranger.join();
 }
 
-/// The index of the doorbell page that the device has for the QPs of `session`.
-pub fn doorbell(session: &Session) -> Outcome<u32> {
-    let qp = session.rc_qp(0)?;
-    Ok(ADAPTER.sim.qp(qp.number())?.doorbell)
-}
-
 fn a_doorbell_page_rings_only_its_owners_queues() -> Outcome {
     let owner = Session::rdma()?;
     let qp = owner.rc_qp(1)?;
@@ -54,12 +48,12 @@ fn a_doorbell_page_rings_only_its_owners_queues() -> Outcome {
 
 fn a_mapped_doorbell_page_is_never_handed_on() -> Outcome {
     let owner = Session::rdma()?;
-    let (index, mapping) = (doorbell(&owner)?, owner.context.map(0, PAGE)?);
+    let (index, mapping) = (owner.doorbell()?, owner.context.map(0, PAGE)?);
     drop(owner);
-    assert_ne!(doorbell(&Session::rdma()?)?, index);
+    assert_ne!(Session::rdma()?.doorbell()?, index);
     drop(mapping);
     assert_eq!(
-        doorbell(&Session::rdma()?)?,
+        Session::rdma()?.doorbell()?,
         index,
         "the model reuses ids at once"
     );

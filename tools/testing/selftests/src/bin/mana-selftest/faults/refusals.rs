@@ -2,13 +2,13 @@
 
 //! A device that refuses to destroy an object, or gives out an id that cannot be.
 
-use super::{always, isolation::doorbell};
+use super::always;
 use crate::fixtures::{ADAPTER, FREE_PORT, Session, free_port};
 use manasim::{Event, Fault, Id};
 use selftests::harness::{Outcome, Test};
 use selftests::machine::pinned_pages;
 use selftests::uverbs::{Context, RawQpRequest, UcQpRequest};
-use selftests::{Errno::EPROTO, PAGE, Pages, pattern, test, wait_until};
+use selftests::{Errno::EPROTO, PAGE, Pages, pattern, system_page, test, wait_until};
 
 pub const TESTS: &[Test] = &[
     test!(a_refused_destroy_keeps_the_pages_and_the_parents),
@@ -18,16 +18,17 @@ pub const TESTS: &[Test] = &[
 ];
 
 /// Drops what `make` returns while the device refuses `command`. Checks that one object of each of
-/// `kinds` stays, and that `pages` stay pinned, until the device agrees.
+/// `kinds` stays, and that `rings` of these sizes stay pinned, until the device agrees.
 #[track_caller]
 fn stays<T>(
     command: &str,
     kinds: &[&str],
-    pages: usize,
+    rings: &[usize],
     make: impl FnOnce() -> Outcome<T>,
 ) -> Outcome {
     let state = || (ADAPTER.objects(), pinned_pages());
     let before = state();
+    let pages: usize = rings.iter().map(|size| size.div_ceil(system_page())).sum();
     let mut expected = (before.0.clone(), before.1 + pages);
     for kind in kinds {
         *expected.0.entry((*kind).into()).or_default() += 1;
@@ -43,29 +44,29 @@ fn stays<T>(
 }
 
 fn a_refused_destroy_keeps_the_pages_and_the_parents() -> Outcome {
-    // A CQ has two pages, an RC QP five, and an Ethernet queue one.
+    const CQ: usize = 2 * PAGE;
     stays(
         "destroy_rnic_qp",
         &["qp", "cq", "pd", "doorbell"],
-        7,
+        &[CQ, PAGE + 16, PAGE, PAGE, PAGE],
         || {
             let session = Session::rdma()?;
             Ok((session.rc_qp(0)?, session))
         },
     )?;
-    stays(
-        "destroy_cq",
-        &["cq", "doorbell"],
-        2,
-        || Ok(Session::rdma()?),
-    )?;
-    stays("destroy_wq_obj", &["wq", "pd", "doorbell"], 3, || {
-        Ok(free_port()?)
+    stays("destroy_cq", &["cq", "doorbell"], &[CQ], || {
+        Ok(Session::rdma()?)
     })?;
+    stays(
+        "destroy_wq_obj",
+        &["wq", "pd", "doorbell"],
+        &[CQ, PAGE],
+        || Ok(free_port()?),
+    )?;
     stays(
         "config_vport_rx",
         &["wq", "wq", "pd", "doorbell"],
-        6,
+        &[CQ, PAGE, CQ, PAGE],
         || {
             let port = free_port()?;
             let queues = port.receive_queues(2)?;
@@ -76,7 +77,7 @@ fn a_refused_destroy_keeps_the_pages_and_the_parents() -> Outcome {
 
 fn a_refused_destroy_keeps_the_doorbell_page_and_drops_events() -> Outcome {
     let old = Session::rdma()?;
-    let (page, qp) = (doorbell(&old)?, old.rc_qp(1)?);
+    let (page, qp) = (old.doorbell()?, old.rc_qp(1)?);
     let events = [
         Event::qp_fatal(qp.number()),
         Event::completion(old.cq.driver.cqid),
@@ -86,14 +87,14 @@ fn a_refused_destroy_keeps_the_doorbell_page_and_drops_events() -> Outcome {
 
     let new = Session::rdma()?;
     let _qp = new.rc_qp(2)?;
-    assert_ne!(doorbell(&new)?, page);
+    assert_ne!(new.doorbell()?, page);
     ADAPTER.raise(&events);
     assert_eq!(new.context.failed_qps(), [0; 0]);
     Ok(ADAPTER.sim.fail(0)?)
 }
 
 fn a_refused_deregistration_keeps_the_region() -> Outcome {
-    let (Session { context, pd, .. }, pages) = (&Session::rdma()?, Pages::new(4 * PAGE));
+    let (Session { context, pd, .. }, pages) = (&Session::rdma()?, Pages::new(4 * system_page()));
     let (before, address, text) = (pinned_pages(), pages.address(), pattern(1, 64));
     pages.write(0, &text);
     let mut mr = context.reg_mr(pd, &pages, 0)?;

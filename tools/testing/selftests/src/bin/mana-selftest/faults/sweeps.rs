@@ -11,7 +11,7 @@ use nix::Result;
 use selftests::harness::{NOTE, Outcome, Test};
 use selftests::machine::{Function, Strike, Trouble};
 use selftests::uverbs::*;
-use selftests::{Errno, PAGE, Pages, sys::*, test, verbs};
+use selftests::{Errno, PAGE, Pages, sys::*, system_page, test, verbs};
 use std::{fs::File, os::fd::AsFd, os::unix::fs::FileExt};
 
 pub const TESTS: &[Test] = &[
@@ -105,7 +105,7 @@ impl Sweeper {
             aim.of(|| context.create_uc_qp(request))
         });
 
-        let two_messages = Pages::scattered(520 * PAGE);
+        let two_messages = Pages::scattered(520 * system_page());
         self.object("an MR", |aim| {
             aim.of(|| context.reg_mr(pd, &two_messages, 0))
         });
@@ -258,7 +258,7 @@ fn own_allocations(action: impl FnOnce()) -> Vec<u64> {
     let filter = format!(
         "common_pid == {} && bytes_req <= {}",
         std::process::id(),
-        2 * PAGE
+        2 * system_page()
     );
     let tracer = Tracer::start("kmem/kmalloc", &filter);
     let marker = File::options()

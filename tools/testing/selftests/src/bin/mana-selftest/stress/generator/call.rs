@@ -5,10 +5,8 @@
 use fastrand::Rng;
 use nix::Result;
 use selftests::uverbs::{Command, Context, Plain};
-use selftests::{PAGE, Pages, sys::*};
+use selftests::{Pages, sys::*, system_page};
 
-/// Replies go to the first two pages. The third is read-only.
-const WRITABLE: usize = 2 * PAGE;
 const CANARY: [u8; 32] = [0xa5; 32];
 
 #[derive(Clone, Copy)]
@@ -28,13 +26,13 @@ pub struct Call {
     writable: Option<usize>,
 }
 
-/// The memory for the outputs of calls.
+/// The memory for the outputs of calls: two pages for replies, and a third that is read-only.
 pub struct ReplyArea(Pages);
 
 impl ReplyArea {
     pub fn new() -> Self {
-        let pages = Pages::new(WRITABLE + PAGE);
-        pages.protect_from(WRITABLE);
+        let pages = Pages::new(3 * system_page());
+        pages.protect_from(2 * system_page());
         Self(pages)
     }
 }
@@ -165,7 +163,7 @@ impl Call {
         let length = self.reply_length();
         let start = self
             .writable
-            .map_or(0, |writable| WRITABLE - writable.min(length));
+            .map_or(0, |writable| 2 * system_page() - writable.min(length));
         area.write(length, &CANARY);
         let address = area.address() + start as u64;
         let result = match self.route {
