@@ -5,7 +5,7 @@
 use crate::fixtures::{ADAPTER, Session, dmabuf, names, values};
 use selftests::harness::{Outcome, Test};
 use selftests::uverbs;
-use selftests::verbs::{ALL_ACCESS, Endpoint, Mr, Pd, Work};
+use selftests::verbs::{ALL_ACCESS, Endpoint, Mr, Pd, Remote, Work};
 use selftests::{HUGE_PAGE, PAGE, Pages, pattern, sys::*, system_page, test};
 use std::{ops::Range, os::fd::AsFd};
 
@@ -26,6 +26,9 @@ pub const TESTS: &[Test] = &[
 const FIRST_MESSAGE: usize = 504;
 const LATER_MESSAGE: usize = 505;
 
+/// The port's `max_msg_sz`.
+const LONGEST_TRANSFER: usize = 16 << 20;
+
 /// Registers `range` of `pages` through `register`. A peer then reads and writes all of the region,
 /// which starts at `iova`, and is refused one byte more. Returns the commands of the registration.
 #[track_caller]
@@ -42,10 +45,15 @@ fn check_region(
     let (mr, commands) = ADAPTER.trace(|| register(&owner.pd));
     let (mr, what) = (mr?, format!("{range:x?} at {iova:#x}"));
 
-    assert_eq!(
-        peer.complete(Work::Read(mr.remote(iova)), &[peer.sge(0, length)]),
-        IBV_WC_SUCCESS
-    );
+    // The status of the first message that fails, in moving the first `length` bytes.
+    let transfer = |work: fn(Remote) -> Work, length: usize| {
+        let mut statuses = (0..length).step_by(LONGEST_TRANSFER).map(|offset| {
+            let piece = peer.sge(offset, LONGEST_TRANSFER.min(length - offset));
+            peer.complete(work(mr.remote(iova + offset as u64)), &[piece])
+        });
+        statuses.find(|&status| status != IBV_WC_SUCCESS)
+    };
+    assert_eq!(transfer(Work::Read, length), None, "{what}");
     assert!(
         peer.buffer.read(0, length) == expected[range.clone()],
         "reading {what}"
@@ -53,11 +61,11 @@ fn check_region(
 
     expected[range.clone()].copy_from_slice(&pattern(2, length));
     peer.buffer.write(0, &expected[range]);
-    let write = Work::Write(mr.remote(iova), None);
-    assert_eq!(peer.complete(write, &[peer.sge(0, length)]), IBV_WC_SUCCESS);
+    let write = |remote| Work::Write(remote, None);
+    assert_eq!(transfer(write, length), None, "{what}");
     assert_eq!(
-        peer.complete(write, &[peer.sge(0, length + 1)]),
-        IBV_WC_REM_ACCESS_ERR,
+        transfer(write, length + 1),
+        Some(IBV_WC_REM_ACCESS_ERR),
         "{what}"
     );
     assert!(pages.read(0, pages.size()) == expected, "writing {what}");
