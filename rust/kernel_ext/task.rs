@@ -6,7 +6,9 @@
 //! the other way round: dropping the data cancels the work, as removing a device needs.
 
 use core::ops::Deref;
-use kernel::{bindings, container_of, prelude::*, static_lock_class, time, types::Opaque};
+use kernel::{
+    bindings, container_of, prelude::*, static_lock_class, sync::LockClassKey, time, types::Opaque,
+};
 
 /// What a [`Task`] does. It may sleep.
 pub trait Run: Send + Sync + 'static {
@@ -43,6 +45,7 @@ unsafe impl<T: Run> Sync for Task<T> {}
 unsafe fn init_work(
     slot: *mut bindings::delayed_work,
     run: unsafe extern "C" fn(*mut bindings::work_struct),
+    class: Pin<&'static LockClassKey>,
 ) {
     // SAFETY: By the caller's promise, and the names and keys are static.
     unsafe {
@@ -52,7 +55,7 @@ unsafe fn init_work(
             Some(run),
             false,
             c"Task::work".as_char_ptr(),
-            static_lock_class!().as_ptr(),
+            class.as_ptr(),
         );
         bindings::timer_init_key(
             &raw mut (*slot).timer,
@@ -65,12 +68,12 @@ unsafe fn init_work(
 }
 
 impl<T: Run> Task<T> {
-    /// Creates a task that is not scheduled.
-    pub fn new(data: impl PinInit<T>) -> impl PinInit<Self> {
+    /// Creates a task that is not scheduled. It may wait only for tasks of another `class`.
+    pub fn new(data: impl PinInit<T>, class: Pin<&'static LockClassKey>) -> impl PinInit<Self> {
         pin_init!(Self {
             data <- data,
             // SAFETY: `slot` is valid for writes, and the work is that of a `Task<T>`.
-            work <- Opaque::ffi_init(|slot| unsafe { init_work(slot, Self::callback) }),
+            work <- Opaque::ffi_init(|slot| unsafe { init_work(slot, Self::callback, class) }),
         })
     }
 

@@ -393,7 +393,10 @@ mod tests {
         let mut consumer = Consumer::new()?;
         let owner = Owner::new::<Consumer>(&raw mut *consumer.qp, ())?;
         let (sink, done) = (Arc::clone(&owner), Atomic::new(false));
-        let closer = KBox::pin_init(Task::new(Closer { sink, done }), GFP_KERNEL)?;
+        let closer = KBox::pin_init(
+            Task::new(Closer { sink, done }, kernel::static_lock_class!()),
+            GFP_KERNEL,
+        )?;
         let (is_done, step) = (|| closer.done.load(Relaxed), Delta::from_millis(1));
         // SAFETY: The sink is new, and is closed below while the QP is still live.
         unsafe { owner.open() };

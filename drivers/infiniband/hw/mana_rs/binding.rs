@@ -48,7 +48,7 @@ impl Binding {
         let function = &membership.function;
         let flush_gsi = match device.kind() {
             gdma::Kind::Rdma => Some(KBox::pin_init(
-                Task::new(FlushGsi(function.clone())),
+                Task::new(FlushGsi(function.clone()), kernel::static_lock_class!()),
                 GFP_KERNEL,
             )?),
             gdma::Kind::Ethernet => None,

@@ -27,7 +27,7 @@ pub(super) fn had_no_effect(error: Error) -> bool {
 impl Channel {
     pub(crate) fn new(device: gdma::Device, function: Arc<Function>) -> Result<Arc<Self>> {
         let channel = pin_init!(Self {
-            backlog <- Task::new(Backlog::new()),
+            backlog <- Task::new(Backlog::new(), kernel::static_lock_class!()),
             function,
             device,
         });

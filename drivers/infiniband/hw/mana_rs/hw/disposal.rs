@@ -33,7 +33,9 @@ impl Disposal {
         let mut workers = KVec::new();
         for eq in eqs {
             let doomed = pin_init!(Doomed { eq <- new_mutex!(Some(eq)) });
-            if let Ok(worker) = KBox::pin_init(Task::new(doomed), GFP_KERNEL) {
+            if let Ok(worker) =
+                KBox::pin_init(Task::new(doomed, kernel::static_lock_class!()), GFP_KERNEL)
+            {
                 worker.schedule(0);
                 let _ = workers.push(worker, GFP_KERNEL);
             }

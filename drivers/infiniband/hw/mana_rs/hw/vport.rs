@@ -84,7 +84,7 @@ impl Ports {
         }
         let ports =
             pin_init!(PortStates { states <- new_mutex!(states), channel: channel.clone() });
-        Arc::pin_init(Task::new(ports), GFP_KERNEL).map(Self)
+        Arc::pin_init(Task::new(ports, kernel::static_lock_class!()), GFP_KERNEL).map(Self)
     }
 
     /// Takes port `number`, counted from 1, for a QP that sends. The first one claims the port.
