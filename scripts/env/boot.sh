@@ -120,6 +120,7 @@ tail -s 0.1 --pid $machine -c +1 -f $vm/stderr >&2 &
 relays+=($!)
 
 trouble=$(supervise $machine) || true
+[ ! -e /tmp/model-failed ] || trouble=${trouble:-the model failed}
 kill $machine 2>/dev/null || true
 wait $machine "${relays[@]}" || true
 [ -z "$trouble" ] || fail "$trouble"

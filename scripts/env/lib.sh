@@ -20,15 +20,20 @@ entry() {
 
 inputs() {
 	case $1 in
-	build-root) echo "$SERIES" && packages build ;;
+	build-root) echo "$SERIES" && packages build && recipe fetch-linux ;;
 	cross-root) inputs build-root && packages cross ;;
 	guest-root | arm64-root) packages guest ;;
 	debian-root) inputs source && packages debian && dependencies ;;
 	python-linters) packages python && pip3 --version ;;
-	source | stock-kernel) cat "$(entry build-root)/opt/linux/versions" ;;
-	debug-kernel) inputs source && debug_options x86_64 ;;
-	arm64-kernel) inputs source && debug_options arm64 ;;
+	source) cat "$(entry build-root)/opt/linux/versions" ;;
+	stock-kernel) inputs source && recipe kernel ;;
+	debug-kernel) inputs stock-kernel && debug_options x86_64 ;;
+	arm64-kernel) inputs stock-kernel && debug_options arm64 ;;
 	esac
+}
+
+recipe() {
+	grep -v '^\s*#' "$TOP/scripts/env/$1.sh"
 }
 
 debug_options() {
@@ -39,16 +44,22 @@ packages() {
 	grep -v '^#' "$TOP/scripts/env/$1.packages" | xargs -n1 | sort
 }
 
+# Prints "suite NAME" and "case NAME" for each KUnit suite and test in the sources.
+kunit_tests() {
+	find "$TOP"/{drivers,rust} -name '*.rs' -exec sed -En \
+		-e 's/^#\[kunit_tests\((\w+)\)\]/suite \1/p' -e '/#\[test\]/{n;s/.*fn (\w+).*/case \1/p}' {} +
+}
+
 dependencies() {
 	sed -n "s/@SERIES@/$SERIES/; s/^Depends: //p" "$TOP/scripts/package/control"
 }
 
 # sandbox [BWRAP-OPTION...] -- COMMAND...
-# Runs COMMAND in the build root or in $SANDBOX, in the checkout at /src or in $WORKDIR. Its mounts
-# and processes end with it.
+# Runs COMMAND in the build root or the entry $MANA_RS_SANDBOX, and in the checkout at /src or in
+# $MANA_RS_WORKDIR. Its mounts and processes end with it.
 sandbox() {
 	local root dir system=()
-	root=$(entry "${SANDBOX:-build-root}")
+	root=$(entry "${MANA_RS_SANDBOX:-build-root}")
 	for dir in etc opt usr var; do
 		system+=(--ro-bind "$root/$dir" "/$dir")
 	done
@@ -56,7 +67,7 @@ sandbox() {
 		system+=(--symlink "usr/$dir" "/$dir")
 	done
 	bwrap --die-with-parent --unshare-pid --unshare-ipc "${system[@]}" \
-		--proc /proc --dev /dev --tmpfs /tmp --bind "$TOP" /src --chdir "${WORKDIR:-/src}" \
+		--proc /proc --dev /dev --tmpfs /tmp --bind "$TOP" /src --chdir "${MANA_RS_WORKDIR:-/src}" \
 		--clearenv --setenv PATH /usr/sbin:/usr/bin --setenv HOME /tmp \
 		--setenv LANG C.UTF-8 --setenv TERM "${TERM:-dumb}" "$@"
 }
