@@ -75,8 +75,22 @@ impl Vectors {
         Ok(self.queues[index].insert(eq).clone())
     }
 
-    /// Starts to destroy the EQs. Drop the result where waiting for that does no harm.
+    /// Takes out the EQs, for the caller to drop where waiting does no harm.
+    pub(super) fn take(&mut self) -> Self {
+        Self {
+            queues: core::mem::take(&mut self.queues),
+            table: self.table.clone(),
+        }
+    }
+
+    /// Starts to destroy the EQs.
     pub(super) fn dispose(&mut self) -> Disposal {
         Disposal::start(self.queues.drain_all().flatten())
+    }
+}
+
+impl Drop for Vectors {
+    fn drop(&mut self) {
+        self.dispose();
     }
 }

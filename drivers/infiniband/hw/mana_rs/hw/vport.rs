@@ -60,7 +60,7 @@ impl Run for PortStates {
             let Some(state) = states.get_mut(index) else {
                 return;
             };
-            let unused = state.lease.is_none().then(|| state.vectors.dispose());
+            let unused = state.lease.is_none().then(|| state.vectors.take());
             drop(states);
             drop(unused);
         }
