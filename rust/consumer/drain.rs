@@ -11,7 +11,8 @@ impl Qp {
         self.send_cq.managed && self.receive_cq.managed
     }
 
-    /// Runs `ib_drain_qp`. Posts and changes of state wait meanwhile.
+    /// Runs `ib_drain_qp`. Posts and changes of state wait meanwhile. The core still warns if the
+    /// device refuses to enter the error state.
     ///
     /// Fails with `EINVAL` in the reset state, or unless the core polls both CQs. Fails with `ENOSPC`
     /// unless each side has room for two requests besides all since the last drain or reset.
