@@ -153,6 +153,9 @@ pub enum Fault {
     Refuse,
     /// No reply comes. See [`Event::command_timeout`].
     Silence,
+    /// The same, and quickly: once the next command is to be hit, the device cuts mana.ko's
+    /// time-out to 2 ms, and ignores the periodic query too.
+    TimeOut,
     /// The reply reports success, but has only this many bytes.
     Short(u32),
 }

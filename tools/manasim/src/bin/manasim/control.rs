@@ -190,6 +190,7 @@ impl Function {
             *command = name.into();
         }
         self.faults.injection = Some(injection);
+        self.hasten_time_out();
         Ok(())
     }
 

@@ -31,6 +31,13 @@ impl Faults {
         }
     }
 
+    /// Tells whether the next command is to time out.
+    pub fn time_out_is_due(&self) -> bool {
+        let is_due = |it: &Injection| it.nth == 1 && it.count > 0;
+        let next = self.injection.as_ref().filter(|it| is_due(it));
+        next.is_some_and(|it| matches!(it.fault, Fault::TimeOut))
+    }
+
     pub fn forge(&mut self, id: Id, value: u32) {
         self.forgeries[id as usize] = Some(value);
     }

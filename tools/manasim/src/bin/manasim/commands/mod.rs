@@ -8,13 +8,14 @@ mod memory;
 mod qp;
 mod rnic;
 
+use crate::channel::CHANNEL;
 use crate::function::{Function, count};
 use crate::keys::DeviceMemory;
 use crate::ledger::Pool;
 use crate::memory::Region;
 use crate::wire::requests::*;
 use crate::wire::{Outcome, Reader, Refusal, Reply, require, violation};
-use manasim::{Fault, Traced};
+use manasim::{Event, Fault, Traced};
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
@@ -268,6 +269,13 @@ fn encode(header: &Header, reply: &Reply, size: usize) -> Vec<u8> {
 }
 
 impl Function {
+    /// mana.ko reads its time-out as it sends, so this must reach it before the command is sent.
+    pub fn hasten_time_out(&mut self) {
+        if self.faults.time_out_is_due() && self.channel.is_some() {
+            self.core.raise(CHANNEL, [Event::command_timeout(2)]);
+        }
+    }
+
     /// Returns the reply, if there is to be one, and how long it is to take.
     pub fn execute(&mut self, message: &[u8]) -> Option<(Vec<u8>, Duration)> {
         let mut reader = Reader::new(message);
@@ -287,7 +295,7 @@ impl Function {
         }
         let answer = match (outcome, fault) {
             (Ok(reply), _) => Some((reply, command.reply_size as usize)),
-            (_, Some(Fault::Silence)) => None,
+            (_, Some(Fault::Silence | Fault::TimeOut)) => None,
             (_, Some(Fault::Short(size))) => {
                 Some((Reply::default(), size.min(command.reply_size - 1) as usize))
             }
@@ -297,7 +305,10 @@ impl Function {
             .as_ref()
             .map(|(reply, size)| encode(&header, reply, *size));
         if !counted {
-            return Some((bytes?, Duration::ZERO));
+            return (!self.faults.time_out_is_due()).then_some((bytes?, Duration::ZERO));
+        }
+        if fault.is_none() {
+            self.hasten_time_out();
         }
 
         let stats = &mut self.core.stats;
