@@ -2,9 +2,9 @@
 
 //! An adapter, as sysfs and the model show it.
 
-use super::{Driver, Trouble, list, read, write};
+use super::{Driver, list, read, write};
 use crate::wait_until;
-use manasim::{Counts, Event, Fault, Sim, Stats, Traced};
+use manasim::{Counts, Event, Sim, Stats, Traced};
 use nix::{Result, errno::Errno};
 use std::{fmt::Debug, fs, path::PathBuf};
 
@@ -116,6 +116,13 @@ impl Adapter {
             .expect("the device is bound");
     }
 
+    /// Unbinds the loaded driver from `function`, and binds it again.
+    #[track_caller]
+    pub fn rebind(&self, function: Function) -> Result<()> {
+        self.unbind(function);
+        self.bind(function)
+    }
+
     /// The name of `function` on the auxiliary bus, while it is there.
     pub fn auxiliary_device(&self, function: Function) -> Option<String> {
         list(self.sysfs())
@@ -220,15 +227,5 @@ impl Adapter {
         let (result, commands) = self.trace(verb);
         let commands: Vec<_> = commands.into_iter().map(|traced| traced.command).collect();
         assert_eq!((result.err(), commands), (Some(errno), vec![]), "{what:?}");
-    }
-
-    /// Fails each command of `verb` in turn, and checks for an error and an unchanged ledger.
-    /// Returns the result of the first run that the fault no longer reaches.
-    #[track_caller]
-    pub fn fail_each_command<T>(&self, what: &str, mut verb: impl FnMut() -> Result<T>) -> T {
-        let trouble = Trouble::Command(Fault::Refuse);
-        let (result, hits) = self.sweep(what, trouble, 1.., |strike| strike.fails(&mut verb));
-        assert!(hits > 0, "{what} sent no command");
-        result.expect("the last run had no fault")
     }
 }

@@ -6,7 +6,6 @@ mod adapter;
 mod driver;
 mod kernel;
 mod network;
-mod sweep;
 
 pub use adapter::{Adapter, Function};
 pub use driver::Driver;
@@ -15,7 +14,6 @@ pub use network::{
     ADDRESS, ADDRESS_6, PEER_ADDRESS, PEER_ADDRESS_6, restore_network, settled_network,
     wait_for_cm_listener, wait_for_tcp_listener,
 };
-pub use sweep::{Strike, Trouble};
 
 use std::{fs, path::Path};
 

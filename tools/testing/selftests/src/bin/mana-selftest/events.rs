@@ -4,7 +4,7 @@
 //!
 //! `Adapter::raise` returns once the guest has handled the events, so silence after it is final.
 
-use crate::fixtures::{ADAPTER, FREE_PORT, Session, free_port, rss_qp};
+use crate::fixtures::{ADAPTER, FREE_PORT, Session, event_counts, free_port, rss_qp};
 use manasim::Event;
 use selftests::harness::{Outcome, Test};
 use selftests::machine::{Adapter, Driver, Function, KernelLog};
@@ -29,11 +29,6 @@ pub const TESTS: &[Test] = &[
 ];
 
 const NOBODY: [u64; 0] = [];
-
-/// The numbers of events that were delivered, and that named no QP.
-fn counters() -> [u64; 2] {
-    ["delivered", "unknown"].map(|name| ADAPTER.counter(&format!("hw_counters/events_{name}")))
-}
 
 /// The ids of an RSS QP's receive queues.
 fn receive_ids(qp: &RssQp) -> Vec<u32> {
@@ -106,13 +101,13 @@ fn a_uc_qp_gets_its_event() -> Outcome {
 
 fn high_bits_of_the_id_are_ignored() -> Outcome {
     let session = Session::rdma()?;
-    let [delivered, unknown] = counters();
+    let [delivered, unknown] = event_counts();
     for bit in 24..32 {
         let qp = session.rc_qp(bit)?;
         ADAPTER.raise(&[Event::qp_fatal(qp.number() | (1 << bit))]);
         assert_eq!(session.context.failed_qps(), [bit]);
     }
-    assert_eq!(counters(), [delivered + 8, unknown]);
+    assert_eq!(event_counts(), [delivered + 8, unknown]);
     Ok(())
 }
 
@@ -128,10 +123,10 @@ fn destroyed_and_unknown_ids_are_counted_and_dropped() -> Outcome {
         0xff_fffc,
         u32::MAX,
     ];
-    let [delivered, unknown] = counters();
+    let [delivered, unknown] = event_counts();
     ADAPTER.raise(&ids.map(Event::qp_fatal));
     assert_eq!(session.context.failed_qps(), NOBODY);
-    assert_eq!(counters(), [delivered, unknown + ids.len() as u64]);
+    assert_eq!(event_counts(), [delivered, unknown + ids.len() as u64]);
     Ok(())
 }
 
@@ -140,14 +135,14 @@ fn other_event_types_reach_nobody() -> Outcome {
     let qp = session.rc_qp(1)?;
     // mana.ko acts on the types that are left out. It passes 129 to 131 to the command channel.
     let types = (0..=u8::MAX).filter(|kind| !matches!(kind, 3 | 64 | 129..=135 | 176));
-    let before = counters();
+    let before = event_counts();
     ADAPTER.raise(
         &types
             .map(|kind| Event(kind, [qp.number(); 3]))
             .collect::<Vec<_>>(),
     );
     assert_eq!(session.context.failed_qps(), NOBODY);
-    assert_eq!(counters(), before);
+    assert_eq!(event_counts(), before);
     ADAPTER.raise(&[Event::qp_fatal(qp.number())]);
     assert_eq!(session.context.failed_qps(), [1]);
     Ok(())
@@ -226,10 +221,10 @@ fn each_receive_queue_reaches_its_rss_qp() -> Outcome {
         ADAPTER.raise(&[Event::qp_fatal(ids[index])]);
         assert_eq!(port.context.failed_qps(), [index as u64]);
     }
-    let [delivered, unknown] = counters();
+    let [delivered, unknown] = event_counts();
     ADAPTER.raise(&ids.into_iter().map(Event::qp_fatal).collect::<Vec<_>>());
     assert_eq!(
-        counters(),
+        event_counts(),
         [delivered, unknown + 4],
         "the ids outlived their QP"
     );
@@ -266,8 +261,7 @@ fn an_rss_qp_gets_events_whichever_device_binds_first() -> Outcome {
 
         drop(qp);
         let qp = rss_qp(&port, &queues, 2)?;
-        ADAPTER.unbind(Rdma);
-        ADAPTER.bind(Rdma)?;
+        ADAPTER.rebind(Rdma)?;
         ADAPTER.raise(&[Event::qp_fatal(receive_ids(&qp)[0])]);
         assert_eq!(
             port.context.failed_qps(),

@@ -2,17 +2,13 @@
 
 //! A verb that fails half way gives an errno, and leaves nothing behind.
 
-use crate::fixtures::{ADAPTER, FREE_PORT, Session, dmabuf, free_port, loopback_path};
+use crate::fixtures::{ADAPTER, FREE_PORT, Session, free_port, holdings, loopback_path};
 use manasim::Id;
 use selftests::harness::{Outcome, Test};
-use selftests::machine::{self, Driver};
-use selftests::uverbs::{Context, CqRequest, Damage, RawQpRequest, UcQpRequest};
-use selftests::{Errno, PAGE, Pages, sys::*, system_page, test, verbs};
-use std::os::fd::AsFd;
+use selftests::uverbs::{Context, Damage, RawQpRequest, UcQpRequest};
+use selftests::{Errno, sys::*, test};
 
 pub const TESTS: &[Test] = &[
-    test!(each_command_of_each_roce_create_may_fail),
-    test!(each_command_of_a_raw_or_rss_qp_may_fail),
     test!(a_refused_transition_keeps_the_old_state),
     test!(an_unwritable_reply_leaves_nothing),
     test!(an_unwritable_reply_leaves_the_port_free_and_steering_off),
@@ -22,60 +18,8 @@ pub const TESTS: &[Test] = &[
 /// Checks that `verb` fails with `errno`, and leaves no object and no pinned page.
 #[track_caller]
 fn leaves_nothing<T>(what: &str, errno: Errno, verb: impl FnOnce() -> nix::Result<T>) {
-    let before = (Some(errno), ADAPTER.objects(), machine::pinned_pages());
-    assert_eq!(
-        (verb().err(), ADAPTER.objects(), machine::pinned_pages()),
-        before,
-        "{what}"
-    );
-}
-
-fn each_command_of_each_roce_create_may_fail() -> Outcome {
-    let (device, session) = (ADAPTER.rdma_device(), Session::rdma()?);
-    let Session { context, pd, cq } = &session;
-    let library_pd = verbs::Context::open(&device)?.alloc_pd()?;
-    let (three_messages, (dmabuf, _)) = (Pages::scattered(1100 * system_page()), dmabuf(PAGE)?);
-    let before = machine::pinned_pages();
-
-    ADAPTER.fail_each_command("context", || Context::open(&device));
-    ADAPTER.fail_each_command("PD", || context.alloc_pd());
-    ADAPTER.fail_each_command("CQ", || context.create_cq());
-    ADAPTER.fail_each_command("RC QP", || session.rc_qp(0));
-    ADAPTER.fail_each_command("UC QP", || context.create_uc_qp(UcQpRequest::uc(pd, cq)));
-    ADAPTER.fail_each_command("MR", || context.reg_mr(pd, &three_messages, 0));
-    ADAPTER.fail_each_command("dma-buf", || {
-        library_pd.reg_dmabuf_mr(dmabuf.as_fd(), 0..PAGE, 0, 0)
-    });
-    ADAPTER.fail_each_command("MW", || context.alloc_mw(pd, IBV_MW_TYPE_2 as u8));
-    let dm = ADAPTER.fail_each_command("DM", || context.alloc_dm(PAGE as u64, 0));
-    ADAPTER.fail_each_command("DM MR", || context.reg_dm_mr(pd, &dm, 0..64, 0));
-    assert_eq!(machine::pinned_pages(), before);
-
-    // The first CQ on a vector also makes its EQ.
-    Driver::current().load();
-    let context = Context::open(&ADAPTER.rdma_device())?;
-    ADAPTER.fail_each_command("CQ and EQ", || {
-        let mut request = CqRequest::new(64);
-        request.core.comp_vector = 1;
-        context.create_cq_with(request)
-    });
-    Ok(())
-}
-
-fn each_command_of_a_raw_or_rss_qp_may_fail() -> Outcome {
-    let Session { context, pd, cq } = &Session::ethernet()?;
-    ADAPTER.fail_each_command("raw QP", || {
-        context.create_raw_qp(RawQpRequest::raw(pd, cq, FREE_PORT))
-    });
-
-    let port = free_port()?;
-    let queues = port.receive_queues(4)?;
-    let _qp = ADAPTER.fail_each_command("RSS QP", || {
-        assert_eq!(ADAPTER.sim.ids().unwrap().steering, [1]);
-        port.steer(&queues)
-    });
-    assert_eq!(ADAPTER.sim.ids()?.steering, [1, FREE_PORT]);
-    Ok(())
+    let before = (Some(errno), holdings());
+    assert_eq!((verb().err(), holdings()), before, "{what}");
 }
 
 fn a_refused_transition_keeps_the_old_state() -> Outcome {
@@ -87,10 +31,10 @@ fn a_refused_transition_keeps_the_old_state() -> Outcome {
         (IBV_QPS_INIT, IBV_QPS_RTR),
         (IBV_QPS_RTR, IBV_QPS_RTS),
     ] {
-        ADAPTER.fail_each_command("modify_qp", || {
-            assert_eq!(qp.query()?.qp_state, old as u8);
-            qp.enter(IBV_QPT_RC, new, &path)
-        });
+        ADAPTER.sim.fail(1)?;
+        assert_eq!(qp.enter(IBV_QPT_RC, new, &path), Err(Errno::EPROTO));
+        assert_eq!(qp.query()?.qp_state, old as u8);
+        qp.enter(IBV_QPT_RC, new, &path)?;
     }
     Ok(())
 }

@@ -2,19 +2,19 @@
 
 //! What several groups of tests start from.
 
-use manasim::Traced;
+use manasim::{Counts, Traced};
 use nix::Result;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, setrlimit};
 use selftests::harness::Outcome;
-use selftests::machine::{ADDRESS, Adapter, Function, KernelLog};
+use selftests::machine::{ADDRESS, Adapter, Function, KernelLog, pinned_pages};
 use selftests::sys::udmabuf_create;
 use selftests::uverbs::{Context, Cq, Pd, Port, RcQp, RcQpRequest, ReceiveQueues, RssQp};
 use selftests::verbs::{self, Path};
 use selftests::{Pages, process::run, system_page, wait_for, wait_until};
-use std::fs::File;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::{collections::BTreeSet, fs::File};
 
 /// The adapter under test.
 pub const ADAPTER: Adapter = Adapter::first();
@@ -120,6 +120,42 @@ pub fn values(commands: &[Traced], command: &str, field: &str) -> Vec<u64> {
         values.extend(found);
     }
     values
+}
+
+/// The commands that only mana.ko sends, for the function and its netdevs.
+const MANA_KO_ONLY: [&str; 12] = [
+    "verify_vf_driver_version",
+    "list_devices",
+    "register_device",
+    "deregister_device",
+    "query_hwc_timeout",
+    "query_dev_config",
+    "query_vport_config",
+    "query_gf_stat",
+    "query_phy_stat",
+    "query_link_config",
+    "set_bw_clamp",
+    "fence_rq",
+];
+
+/// Checks that `covered` has each command that the driver can send.
+#[track_caller]
+pub fn assert_every_command(covered: BTreeSet<&str>) {
+    // To send a command that the model lacks is a violation, so the driver sends no others.
+    let known = ADAPTER.stats().commands;
+    let is_covered = |name: &str| covered.contains(name) || MANA_KO_ONLY.contains(&name);
+    let missed: Vec<_> = known.keys().filter(|name| !is_covered(name)).collect();
+    assert!(missed.is_empty(), "these never came up: {missed:?}");
+}
+
+/// The device's objects, and the number of pages that this process has pinned.
+pub fn holdings() -> (Counts, usize) {
+    (ADAPTER.objects(), pinned_pages())
+}
+
+/// The numbers of events that were delivered, and that named no QP.
+pub fn event_counts() -> [u64; 2] {
+    ["delivered", "unknown"].map(|name| ADAPTER.counter(&format!("hw_counters/events_{name}")))
 }
 
 /// Gives up root, and the right to pin more than 16 MiB.

@@ -13,7 +13,6 @@ pub const TESTS: &[Test] = &[
     test!(binds_both_devices_under_the_usual_names),
     test!(probe_makes_one_eq_and_gives_it_to_the_adapter),
     test!(a_completion_eq_is_made_on_first_use_of_its_vector),
-    test!(probe_fails_cleanly_at_each_command),
     test!(twenty_loads_leave_the_ledger_as_it_began).within_minutes(10),
     test!(removal_destroys_what_processes_hold),
     test!(removal_ends_while_gsi_sends_never_complete),
@@ -78,38 +77,6 @@ fn a_completion_eq_is_made_on_first_use_of_its_vector() -> Outcome {
     assert_eq!(ADAPTER.ledger()["eq"], before + 1);
     let eq = values(&commands, "create_queue", "eq_id")[0];
     assert_eq!(values(&commands, "create_cq", "eq_id"), [eq, eq]);
-    Ok(())
-}
-
-fn probe_fails_cleanly_at_each_command() -> Outcome {
-    for function in Function::BOTH {
-        ADAPTER.unbind(function);
-        let before = ADAPTER.ledger();
-        let (bound, probe) = ADAPTER.trace(|| ADAPTER.bind(function));
-        bound?;
-        ADAPTER.unbind(function);
-
-        // The RDMA core sends the rest, for the GIDs and the GSI QP, and carries on if they fail.
-        let is_the_cores = |name: &&str| ["config_ip_addr", "create_pd"].contains(name);
-        let own = names(&probe)
-            .into_iter()
-            .take_while(|name| !is_the_cores(name))
-            .count();
-        assert!(own > 0);
-        for (index, name) in names(&probe).into_iter().enumerate() {
-            let what = format!("{function:?}, when {name}, command {}, fails", index + 1);
-            ADAPTER.sim.fail(index as u64 + 1)?;
-            let bound = ADAPTER.bind(function);
-            ADAPTER.sim.fail(0)?;
-            assert!(index >= own || bound.is_err(), "{what}: probe succeeded");
-            assert_eq!(ADAPTER.device(function).is_some(), bound.is_ok(), "{what}");
-            if bound.is_ok() {
-                ADAPTER.unbind(function);
-            }
-            assert_eq!(ADAPTER.ledger(), before, "{what}");
-        }
-        ADAPTER.bind(function)?;
-    }
     Ok(())
 }
 

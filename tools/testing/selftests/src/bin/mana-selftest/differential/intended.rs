@@ -47,19 +47,3 @@ pub const INTENDED: &[Intended] = &[
         differences: &["bind mana.rdma: set_qp_state.qkey is 2147549184, then 0"],
     },
 ];
-
-/// The commands that only mana.ko sends, for the function and its netdevs.
-pub const MANA_KO_ONLY: [&str; 12] = [
-    "verify_vf_driver_version",
-    "list_devices",
-    "register_device",
-    "deregister_device",
-    "query_hwc_timeout",
-    "query_dev_config",
-    "query_vport_config",
-    "query_gf_stat",
-    "query_phy_stat",
-    "query_link_config",
-    "set_bw_clamp",
-    "fence_rq",
-];

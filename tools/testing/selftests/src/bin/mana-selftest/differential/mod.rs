@@ -6,8 +6,8 @@ mod compare;
 mod intended;
 mod scenario;
 
-use crate::fixtures::ADAPTER;
-use intended::{INTENDED, MANA_KO_ONLY};
+use crate::fixtures::assert_every_command;
+use intended::INTENDED;
 use selftests::harness::{Kernels, NOTE, Outcome, Test};
 use selftests::{machine::Driver, test};
 use std::collections::BTreeSet;
@@ -33,13 +33,8 @@ fn both_drivers_send_the_same_commands() -> Outcome {
         println!("{}\n  {}", entry.reason, entry.differences.join("\n  "));
     }
 
-    // To send a command that the model lacks is a violation, so the driver sends no others.
     let commands = ours.iter().flat_map(|step| &step.commands);
     let compared: BTreeSet<_> = commands.clone().map(|command| &*command.name).collect();
-    let known = ADAPTER.stats().commands;
-    let is_covered = |name: &str| compared.contains(name) || MANA_KO_ONLY.contains(&name);
-    let missed: Vec<_> = known.keys().filter(|name| !is_covered(name)).collect();
-    assert!(missed.is_empty(), "the scenario lacks {missed:?}");
     println!(
         "{NOTE}{} commands of {} kinds compared in {} steps; {} differences, for {} reasons",
         commands.count(),
@@ -48,5 +43,6 @@ fn both_drivers_send_the_same_commands() -> Outcome {
         found.len(),
         INTENDED.len(),
     );
+    assert_every_command(compared);
     Ok(())
 }

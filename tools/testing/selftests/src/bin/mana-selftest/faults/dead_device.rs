@@ -2,13 +2,13 @@
 
 //! A device that carries out no more commands.
 
-use super::always;
+use super::{allocator::Famine, always, tracer::Tracer};
 use crate::fixtures::{
     ADAPTER, Session, free_port, loopback_path, prepare_for_reset, reset_function,
 };
-use manasim::{Event, Fault};
+use manasim::{Event, Fault, Injection};
 use selftests::harness::{Outcome, Test};
-use selftests::machine::{Driver, Function, KernelLog, pinned_pages, read};
+use selftests::machine::{Driver, Function, KernelLog, pinned_pages};
 use selftests::{Errno::*, PAGE, PATIENCE, Pages, sys::*, system_page, test, wait_until};
 
 pub const TESTS: &[Test] = &[
@@ -16,18 +16,34 @@ pub const TESTS: &[Test] = &[
     test!(removal_of_a_dead_device_ends),
 ];
 
-/// mana.ko resets the function if its own query, every two seconds, times out. After one time-out
-/// that is likely, as it then waits for 1 ms only. This returns once the query has just been made.
-fn after_the_periodic_query() {
-    let name = format!("mana_hwc@pci:{}", ADAPTER.sim.pci_address());
-    let interrupts = || {
-        read("/proc/interrupts")
-            .lines()
-            .find(|line| line.contains(&name))
-            .map(String::from)
+/// Runs `action` while its `nth` command times out. mana.ko waits only 1 ms for each later reply,
+/// so the device gives none. Then it recovers. Call [`end_the_periodic_query`] first.
+pub fn with_time_outs<T>(nth: u64, action: impl FnOnce() -> T) -> T {
+    let injection = Injection {
+        command: None,
+        nth,
+        count: u64::MAX,
+        fault: Fault::TimeOut,
     };
-    let before = interrupts();
-    wait_until("mana.ko's query", || interrupts() != before);
+    ADAPTER.sim.inject(injection).expect("the model answers");
+    ADAPTER.raise(&[]);
+    let result = action();
+    ADAPTER.sim.fail(0).expect("the model answers");
+    ADAPTER.raise(&[Event::command_timeout(30_000)]);
+    result
+}
+
+/// mana.ko makes a query every two seconds. If that times out, it makes no more, and resets the
+/// function. This lets it time out while there is no memory to start the reset with.
+pub fn end_the_periodic_query() {
+    let tracer = Tracer::start("kmem/kmalloc", "ptr == 0");
+    let _famine = Famine::start();
+    let is_the_reset = |line: &String| line.contains("schedule_serv_work");
+    with_time_outs(1, || {
+        wait_until("mana.ko's query", || {
+            tracer.lines().iter().any(is_the_reset)
+        })
+    });
 }
 
 fn commands_time_out_and_a_reset_releases_their_pages() -> Outcome {
@@ -35,31 +51,14 @@ fn commands_time_out_and_a_reset_releases_their_pages() -> Outcome {
     let Session { context, pd, .. } = &session;
     let (mut qp, mut mr) = (session.rc_qp(1)?, context.reg_mr(pd, &pages, 0)?);
     let (path, pinned) = (loopback_path(qp.number())?, pinned_pages());
-    prepare_for_reset();
-
-    let unanswered = |command: &str, verb: &mut dyn FnMut() -> nix::Result<()>| -> Outcome<_> {
-        always(Fault::Silence, Some(command))?;
-        ADAPTER.raise(&[Event::command_timeout(500)]);
-        after_the_periodic_query();
-        let result = verb();
-        ADAPTER.raise(&[Event::command_timeout(30_000)]);
-        Ok(result)
-    };
-    let to_init = &mut || qp.enter(IBV_QPT_RC, IBV_QPS_INIT, &path);
-    assert_eq!(unanswered("set_qp_state", to_init)?, Err(ETIMEDOUT));
-    assert_eq!(
-        unanswered("destroy_mr", &mut || mr.object.destroy())?,
-        Err(ETIMEDOUT)
-    );
-    assert_eq!(
-        unanswered("destroy_rnic_qp", &mut || qp.object.destroy())?,
-        Ok(())
-    );
-    assert_eq!(
-        unanswered("create_cq", &mut || context.create_cq().map(drop))?,
-        Err(ETIMEDOUT)
-    );
-    ADAPTER.sim.fail(0)?;
+    end_the_periodic_query();
+    let to_init = || qp.enter(IBV_QPT_RC, IBV_QPS_INIT, &path);
+    assert_eq!(with_time_outs(1, to_init), Err(ETIMEDOUT));
+    assert_eq!(with_time_outs(1, || mr.object.destroy()), Err(ETIMEDOUT));
+    assert_eq!(with_time_outs(1, || qp.object.destroy()), Ok(()));
+    // The first command is for its region.
+    let create_cq = || context.create_cq().err();
+    assert_eq!(with_time_outs(2, create_cq), Some(ETIMEDOUT));
 
     let (result, commands) = ADAPTER.trace(|| mr.object.destroy());
     assert_eq!(

@@ -2,10 +2,10 @@
 
 //! Each limit can be reached, the next request is refused, and everything comes back.
 
-use crate::fixtures::{ADAPTER, FREE_PORT, Session, free_port};
+use crate::fixtures::{ADAPTER, FREE_PORT, Session, free_port, holdings};
 use nix::Result;
 use selftests::harness::{Outcome, Test};
-use selftests::machine::{Driver, pinned_pages};
+use selftests::machine::Function;
 use selftests::uverbs::{Context, CqRequest, RawQpRequest};
 use selftests::{Errno, PAGE, Pages, sys::*, test, verbs};
 
@@ -17,22 +17,21 @@ pub const TESTS: &[Test] = &[
 /// Calls `create` until the device has `limit` objects of `kind`, and then once more.
 #[track_caller]
 fn fill<T>(kind: &str, limit: u64, create: impl Fn() -> Result<T>) {
-    let state = || (ADAPTER.objects(), pinned_pages());
-    let empty = state();
+    let empty = holdings();
     let room = limit - empty.0.get(kind).unwrap_or(&0);
     let made: Result<Vec<T>> = (0..room).map(|_| create()).collect();
     let mut made = made.unwrap_or_else(|errno| panic!("{kind}, below the limit: {errno}"));
-    let full = state();
+    let full = holdings();
     assert_eq!(full.0[kind], limit, "{kind}");
     assert_eq!(
-        (create().err(), state()),
+        (create().err(), holdings()),
         (Some(Errno::EPROTO), full),
         "{kind}"
     );
     made.pop();
     assert_eq!(create().err(), None, "{kind}, after making room");
     drop(made);
-    assert_eq!(state(), empty, "{kind}");
+    assert_eq!(holdings(), empty, "{kind}");
 }
 
 fn each_reported_limit_can_be_filled() -> Outcome {
@@ -46,7 +45,7 @@ fn each_reported_limit_can_be_filled() -> Outcome {
     for (name, limit) in lowered {
         ADAPTER.sim.set(name, limit)?;
     }
-    Driver::current().load();
+    ADAPTER.rebind(Function::Rdma)?;
     let most = verbs::Context::open(&ADAPTER.rdma_device())?
         .query_device()?
         .orig_attr;
@@ -65,7 +64,7 @@ fn each_reported_limit_can_be_filled() -> Outcome {
 }
 
 fn each_limit_that_is_not_reported_can_be_filled() -> Outcome {
-    Driver::current().load();
+    ADAPTER.rebind(Function::Rdma)?;
     let (device, session, port) = (ADAPTER.rdma_device(), Session::rdma()?, free_port()?);
     let lower = |kind: &str, room: u64| -> Outcome<u64> {
         let limit = ADAPTER.ledger()[kind] + room;

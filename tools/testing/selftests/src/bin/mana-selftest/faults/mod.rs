@@ -2,6 +2,7 @@
 
 //! A device that refuses, lies or dies, and a kernel that runs out of memory.
 
+mod allocator;
 mod dead_device;
 mod isolation;
 mod limits;
@@ -20,7 +21,8 @@ pub fn tests() -> Vec<Test> {
         isolation::TESTS,
         limits::TESTS,
         refusals::TESTS,
-        sweeps::TESTS,
+        sweeps::allocations::TESTS,
+        sweeps::commands::TESTS,
         dead_device::TESTS,
     ];
     groups

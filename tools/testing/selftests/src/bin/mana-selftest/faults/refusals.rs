@@ -3,7 +3,7 @@
 //! A device that refuses to destroy an object, or gives out an id that cannot be.
 
 use super::always;
-use crate::fixtures::{ADAPTER, FREE_PORT, Session, free_port};
+use crate::fixtures::{ADAPTER, FREE_PORT, Session, free_port, holdings};
 use manasim::{Event, Fault, Id};
 use selftests::harness::{Outcome, Test};
 use selftests::machine::pinned_pages;
@@ -26,8 +26,7 @@ fn stays<T>(
     rings: &[usize],
     make: impl FnOnce() -> Outcome<T>,
 ) -> Outcome {
-    let state = || (ADAPTER.objects(), pinned_pages());
-    let before = state();
+    let before = holdings();
     let pages: usize = rings.iter().map(|size| size.div_ceil(system_page())).sum();
     let mut expected = (before.0.clone(), before.1 + pages);
     for kind in kinds {
@@ -37,9 +36,9 @@ fn stays<T>(
     always(Fault::Refuse, Some(command))?;
     drop(objects);
     wait_until("some retries", || ADAPTER.stats().injected > refused + 3);
-    assert_eq!(state(), expected, "while {command} is refused");
+    assert_eq!(holdings(), expected, "while {command} is refused");
     ADAPTER.sim.fail(0)?;
-    wait_until("everything to be released", || state() == before);
+    wait_until("everything to be released", || holdings() == before);
     Ok(())
 }
 
@@ -117,13 +116,9 @@ fn queue_ids_out_of_range_or_in_use_are_errors() -> Outcome {
         port.context.create_cq()?,
     );
     let refused = |id, value, verb: &dyn Fn() -> nix::Result<()>| -> Outcome {
-        let before = (Err(EPROTO), ADAPTER.objects(), pinned_pages());
+        let before = (Err(EPROTO), holdings());
         ADAPTER.sim.forge(id, value)?;
-        assert_eq!(
-            (verb(), ADAPTER.objects(), pinned_pages()),
-            before,
-            "{id:?} {value:#x}"
-        );
+        assert_eq!((verb(), holdings()), before, "{id:?} {value:#x}");
         Ok(())
     };
     let uc_qp = |context: &Context| context.create_uc_qp(UcQpRequest::uc(pd, cq)).map(drop);

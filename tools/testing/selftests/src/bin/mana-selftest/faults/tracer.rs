@@ -20,6 +20,32 @@ impl Tracer {
         Self(())
     }
 
+    /// The same, with the stack of each hit.
+    pub fn with_stacks(event: &str, filter: &str) -> Self {
+        set("buffer_size_kb", "4096");
+        // With offsets, each frame also names its module.
+        set("options/sym-offset", "1");
+        set("options/stacktrace", "1");
+        Self::start(event, filter)
+    }
+
+    /// The stack of each hit since the last call, from its `call_site` outwards.
+    pub fn take_stacks(&self) -> Vec<Vec<String>> {
+        set("tracing_on", "0");
+        let lines = self.lines();
+        set("trace", "");
+        set("tracing_on", "1");
+        let mut stacks: Vec<Vec<String>> = Vec::new();
+        for line in &lines {
+            if let (Some(frame), Some(stack)) = (line.strip_prefix(" => "), stacks.last_mut()) {
+                stack.push(frame.into());
+            } else if line.contains("call_site=") {
+                stacks.push(vec![field(line, "call_site").into()]);
+            }
+        }
+        stacks
+    }
+
     /// The hits so far.
     pub fn lines(&self) -> Vec<String> {
         let text = read("/sys/kernel/tracing/trace");
@@ -33,6 +59,7 @@ impl Tracer {
 impl Drop for Tracer {
     fn drop(&mut self) {
         set("set_event", "");
+        set("options/stacktrace", "0");
     }
 }
 

@@ -9,7 +9,7 @@
 //! but only ahead of that owner's mark.
 
 use super::{random, size};
-use crate::fixtures::{ADAPTER, Session};
+use crate::fixtures::{ADAPTER, Session, event_counts};
 use manasim::Event;
 use selftests::harness::{NOTE, Outcome, Test};
 use selftests::uverbs::{Cq, CqRequest, RcQp, RcQpRequest};
@@ -179,12 +179,9 @@ fn own_queues(stream: u64, rounds: u64, account: &Mutex<Account>) -> Outcome {
 }
 
 fn no_event_is_lost_or_misdelivered() -> Outcome {
-    let counters = || {
-        ["delivered", "unknown"].map(|name| ADAPTER.counter(&format!("hw_counters/events_{name}")))
-    };
     let volley = PATTERN.iter().sum::<usize>() as u64 * u64::from(REPEATS);
     let rounds = size(20_000, 1_000_000).div_ceil(THREADS * volley);
-    let (before, account) = (counters(), &Mutex::default());
+    let (before, account) = (event_counts(), &Mutex::default());
     std::thread::scope(|scope| {
         for stream in 0..THREADS {
             scope.spawn(move || own_queues(stream, rounds, account).unwrap());
@@ -192,7 +189,7 @@ fn no_event_is_lost_or_misdelivered() -> Outcome {
     });
     ADAPTER.raise(&[]);
 
-    let (after, account) = (counters(), account.lock().unwrap());
+    let (after, account) = (event_counts(), account.lock().unwrap());
     let [delivered, unknown] = [0, 1].map(|index| after[index] - before[index]);
     let Account {
         heard: [fatal, completion],
