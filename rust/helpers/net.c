@@ -4,6 +4,7 @@
 #include <net/netlink.h>
 
 static const size_t TYPED_NETDEV_MTU_OFFSET __maybe_unused = offsetof(struct net_device, mtu);
+static const size_t TYPED_NETDEV_STATE_OFFSET __maybe_unused = offsetof(struct net_device, state);
 
 void shim_dev_hold(struct net_device *dev)
 {
@@ -23,11 +24,6 @@ const char *shim_netdev_name(const struct net_device *dev)
 void shim_netdev_copy_address(u8 *address, const struct net_device *dev)
 {
 	memcpy(address, dev->dev_addr, ETH_ALEN);
-}
-
-bool shim_netif_running(const struct net_device *dev)
-{
-	return netif_running(dev);
 }
 
 struct net_device *shim_netdev_notifier_info_to_dev(const void *info)

@@ -58,13 +58,29 @@ impl NetDevice {
         self.0.get()
     }
 
+    /// Reads a field as `READ_ONCE` does. A shim would cost a call, on the data path.
+    ///
+    /// # Safety
+    ///
+    /// There is an integer field of type `T` at `offset`.
+    #[inline]
+    unsafe fn read<T>(&self, offset: usize) -> T {
+        // SAFETY: By the caller's promise, and the device is live.
+        unsafe { self.as_raw().byte_add(offset).cast::<T>().read_volatile() }
+    }
+
     /// Returns the largest payload of a frame.
     #[inline]
     pub fn mtu(&self) -> u32 {
-        let field = self.as_raw().wrapping_byte_add(bindings::NETDEV_MTU_OFFSET);
-        // SAFETY: The device is live, and this is its `unsigned int mtu`, which C reads with
-        // `READ_ONCE` too.
-        unsafe { field.cast::<c_uint>().read_volatile() }
+        // SAFETY: This is `unsigned int mtu`.
+        unsafe { self.read(bindings::NETDEV_MTU_OFFSET) }
+    }
+
+    #[inline]
+    fn has_state(&self, bit: bindings::netdev_state_t) -> bool {
+        // SAFETY: This is `unsigned long state`.
+        let state: c_ulong = unsafe { self.read(bindings::NETDEV_STATE_OFFSET) };
+        state & (1 << bit) != 0
     }
 
     /// Returns the current Ethernet address.
@@ -76,9 +92,15 @@ impl NetDevice {
     }
 
     /// Tells whether the device has been brought up.
+    #[inline]
     pub fn is_up(&self) -> bool {
-        // SAFETY: The device is live.
-        unsafe { bindings::netif_running(self.as_raw()) }
+        self.has_state(bindings::__LINK_STATE_START)
+    }
+
+    /// Tells whether the device has a link.
+    #[inline]
+    pub fn has_carrier(&self) -> bool {
+        !self.has_state(bindings::__LINK_STATE_NOCARRIER)
     }
 
     /// Returns the device that has the addresses: the master if there is one, or else this one.

@@ -80,12 +80,17 @@ impl Port {
 
     #[inline]
     fn describe(&self, attributes: &mut bindings::ib_port_attr) {
-        // SAFETY: The netdev is live.
-        attributes.state = unsafe { bindings::ib_get_curr_port_state(self.netdev.as_raw()) };
-        attributes.phys_state = match attributes.state {
-            bindings::IB_PORT_ACTIVE => bindings::IB_PORT_PHYS_STATE_LINK_UP,
-            _ => bindings::IB_PORT_PHYS_STATE_DISABLED,
-        } as u8;
+        let (state, physical) = match self.netdev.is_up() && self.netdev.has_carrier() {
+            true => (
+                bindings::IB_PORT_ACTIVE,
+                bindings::IB_PORT_PHYS_STATE_LINK_UP,
+            ),
+            false => (
+                bindings::IB_PORT_DOWN,
+                bindings::IB_PORT_PHYS_STATE_DISABLED,
+            ),
+        };
+        (attributes.state, attributes.phys_state) = (state, physical as u8);
         attributes.pkey_tbl_len = 1;
         attributes.max_mtu = Mtu::Bytes4096.into();
         match self.protocol {

@@ -30,6 +30,8 @@ struct Reader {
     cursor: Cursor,
     /// A send side that had more completions than the last poll had room for.
     unfinished: Option<u32>,
+    /// The QP of the last entry, which the next is usually for. Never the last reference.
+    recent: Option<Arc<Queues>>,
     overrun: bool,
 }
 
@@ -55,9 +57,15 @@ impl Poller {
         sink: &Arc<CqSink>,
     ) -> Result<Arc<Self>> {
         let cursor = Cursor::new((ring.size() / cqe::SIZE).try_into()?);
+        let reader = Reader {
+            cursor,
+            unfinished: None,
+            recent: None,
+            overrun: false,
+        };
         let poller = pin_init!(Self {
             qps <- IrqXArray::new(),
-            reader <- new_spinlock_irq!(Reader { cursor, unfinished: None, overrun: false }, "mana_rs::cq"),
+            reader <- new_spinlock_irq!(reader, "mana_rs::cq"),
             cq,
             ring,
             page: page.clone(),
@@ -112,36 +120,48 @@ impl Poller {
     /// Visits only the QPs that have something to report, however many there are.
     #[inline]
     pub(crate) fn poll(&self, out: &mut Completions<'_>) {
-        let qps = self.qps.lock();
-        let mut reader = self.reader.lock();
-        let has_more = |key, out: &mut Completions<'_>, flush| {
-            qps.get(key).is_some_and(|qp| qp.report(key, out, flush))
-        };
-
-        reader.unfinished = reader.unfinished.filter(|&key| has_more(key, out, false));
+        let reader = &mut *self.reader.lock();
+        if let Some(key) = reader.unfinished {
+            let qps = self.qps.lock();
+            if !qps.get(key).is_some_and(|qp| qp.report(key, out, false)) {
+                reader.unfinished = None;
+            }
+        }
+        // Locked when it is first needed. From then on, only this poll can mark a QP.
+        let mut table = None;
         // Interrupts are off, so a device that never stops writing must not keep this going.
-        for budget in (0..=reader.cursor.entries + 1).rev() {
+        for budget in (0..=reader.cursor.entries + 2).rev() {
             if out.is_full() || budget == 0 {
                 return;
             }
-            let Some((trailer, body)) = self.read(&mut reader) else {
-                break;
+            let Some((trailer, body)) = self.read(reader) else {
+                if table.is_some() || self.qps.first_marked().is_none() {
+                    break;
+                }
+                table = Some(self.qps.lock());
+                continue;
             };
             let Some(source) = trailer.source() else {
                 continue;
             };
-            match qps
-                .get(source.key())
-                .map(|qp| qp.take(self, source, &body, out))
-            {
+            let key = source.key();
+            if !reader.recent.as_ref().is_some_and(|qp| qp.has_key(key)) {
+                let qps = table.get_or_insert_with(|| self.qps.lock());
+                reader.recent = qps.get(key).map(Arc::from);
+            }
+            match (reader.recent.as_ref()).map(|qp| qp.take(self, source, &body, out)) {
                 Some(Leftover::Sends(key)) => reader.unfinished = Some(key),
-                Some(Leftover::Flush(key)) => qps.mark(key),
+                Some(Leftover::Flush(key)) => {
+                    table.get_or_insert_with(|| self.qps.lock()).mark(key)
+                }
                 Some(Leftover::Nothing) | None => {}
             }
         }
-        // Only now is it certain that the device has no better news of a stopped QP's requests.
+        // The ring has been read to its end since the last mark was made. So the device has no
+        // better news of a stopped QP's requests.
+        let Some(qps) = table else { return };
         while let Some(key) = self.qps.first_marked() {
-            if has_more(key, out, true) {
+            if qps.get(key).is_some_and(|qp| qp.report(key, out, true)) {
                 return;
             }
             qps.unmark(key);
@@ -155,6 +175,7 @@ impl Poller {
             cursor,
             unfinished,
             overrun,
+            ..
         } = &mut *reader;
         let mut waiting = unfinished.is_some();
         if !*overrun {
@@ -239,5 +260,6 @@ pub(super) struct Admission {
 impl Drop for Admission {
     fn drop(&mut self) {
         self.cq.qps.remove(self.key);
+        self.cq.reader.lock().recent = None;
     }
 }

@@ -185,6 +185,11 @@ impl Queues {
         [self.send.key, self.receive.key]
     }
 
+    #[inline]
+    pub(super) fn has_key(&self, key: u32) -> bool {
+        self.keys().contains(&key)
+    }
+
     fn disown_cqes(&self) {
         self.send.cq.disown(self.keys());
         self.receive.cq.disown(self.keys());

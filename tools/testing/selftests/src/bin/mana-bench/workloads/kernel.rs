@@ -8,7 +8,7 @@ use selftests::{harness::Outcome, kverbs::Bench};
 use std::time::Duration;
 
 const CHAIN: usize = 16;
-const SAMPLES: usize = 32;
+const SAMPLES: usize = 128;
 const SHARING_QPS: usize = 256;
 
 pub fn workloads() -> Vec<Workload> {
