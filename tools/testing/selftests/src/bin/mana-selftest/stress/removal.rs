@@ -58,18 +58,20 @@ impl Removal {
 /// A thread that makes calls without a pause, and opens its device again whenever it can.
 struct User {
     function: Function,
+    /// Its own, as DMA debugging takes more than eight mappings of one dma-buf for a leak.
+    surroundings: Surroundings,
     /// Since it last lost the device.
     calls: AtomicU64,
     losses: AtomicU64,
 }
 
 impl User {
-    fn work(&self, stream: u64, surroundings: &Surroundings, stop: &AtomicBool) {
+    fn work(&self, stream: u64, stop: &AtomicBool) {
         // SAFETY: No memory is involved. It keeps this thread from slowing the removals.
         unsafe { nix::libc::nice(10) };
         let mut random = random(stream);
         while !stop.load(SeqCst) {
-            let Ok(mut client) = Client::open(ADAPTER, self.function, surroundings) else {
+            let Ok(mut client) = Client::open(ADAPTER, self.function, &self.surroundings) else {
                 thread::sleep(Duration::from_millis(100));
                 continue;
             };
@@ -124,20 +126,24 @@ fn remove_repeatedly(users: &[User], bare: &manasim::Counts) -> Outcome {
 }
 
 fn removal_under_load_leaves_nothing() -> Outcome {
-    let surroundings = &Surroundings::new(ADAPTER)?;
     Driver::unload();
     let bare = ADAPTER.ledger();
     Driver::Rust.load();
 
-    let users = &[Function::Rdma, Function::Rdma, Function::Ethernet].map(|function| User {
-        function,
-        calls: 0.into(),
-        losses: 0.into(),
-    });
+    let user = |function| {
+        Ok(User {
+            function,
+            surroundings: Surroundings::new(ADAPTER)?,
+            calls: 0.into(),
+            losses: 0.into(),
+        })
+    };
+    let functions = [Function::Rdma, Function::Rdma, Function::Ethernet];
+    let users: &Vec<_> = &functions.into_iter().map(user).collect::<Outcome<_>>()?;
     let stop = &AtomicBool::new(false);
     thread::scope(|scope| {
         for (stream, user) in (1..).zip(users) {
-            scope.spawn(move || user.work(stream, surroundings, stop));
+            scope.spawn(move || user.work(stream, stop));
         }
         let result = scope.spawn(|| remove_repeatedly(users, &bare)).join();
         stop.store(true, SeqCst);
