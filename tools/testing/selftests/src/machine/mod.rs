@@ -6,6 +6,7 @@ mod adapter;
 mod driver;
 mod kernel;
 mod network;
+mod trace;
 
 pub use adapter::{Adapter, Function};
 pub use driver::Driver;
@@ -14,6 +15,7 @@ pub use network::{
     ADDRESS, ADDRESS_6, PEER_ADDRESS, PEER_ADDRESS_6, restore_network, settled_network,
     wait_for_cm_listener, wait_for_tcp_listener,
 };
+pub use trace::Trace;
 
 use std::{fs, path::Path};
 

@@ -7,7 +7,6 @@ mod plan;
 mod reading;
 mod summary;
 mod table;
-mod trace;
 mod turns;
 mod workloads;
 

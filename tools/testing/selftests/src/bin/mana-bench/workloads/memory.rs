@@ -5,9 +5,8 @@
 use crate::ADAPTER;
 use crate::plan::{Row, Target, Unit, Workload};
 use crate::reading::{Reading, wait_until_quiet};
-use crate::trace::{Trace, field};
 use selftests::harness::Outcome;
-use selftests::machine::Driver;
+use selftests::machine::{Driver, Trace};
 use selftests::uverbs::{Context, CqRequest, RcQpRequest};
 use selftests::{PAGE, Pages, verbs::ALL_ACCESS};
 use std::collections::{BTreeMap, HashMap};
@@ -43,11 +42,11 @@ fn idle_dma() -> Outcome<Reading> {
 fn slab_memory() -> Outcome<[Reading; 3]> {
     let context = Context::open(&ADAPTER.rdma_device())?;
     let (pd, cq, page) = (context.alloc_pd()?, context.create_cq()?, Pages::new(PAGE));
-    let trace = Trace::new();
-    trace.watch("kmem/kmalloc");
-    trace.watch("kmem/kmem_cache_alloc");
-    trace.watch_all("kmem/kfree");
-    trace.watch_all("kmem/kmem_cache_free");
+    let trace = Trace::start()
+        .watch("kmem/kmalloc", &Trace::main_thread())
+        .watch("kmem/kmem_cache_alloc", &Trace::main_thread())
+        .watch_all("kmem/kfree")
+        .watch_all("kmem/kmem_cache_free");
     Ok([
         kept(
             &trace,
@@ -71,16 +70,16 @@ fn kept<R, T>(
 ) -> Outcome<Reading> {
     let requests: Vec<R> = (0..OBJECTS).map(|_| request()).collect();
     let mut objects = Vec::with_capacity(OBJECTS);
-    let ((), text) = trace.record(|| objects.extend(requests.into_iter().map(create)));
+    let ((), lines) = trace.record(|| objects.extend(requests.into_iter().map(create)));
     objects
         .into_iter()
         .try_for_each(|object| object.map(drop))?;
 
-    let mut live = HashMap::<String, usize>::new();
-    for line in text.lines() {
-        match (field(line, "ptr"), field(line, "bytes_alloc")) {
-            (Some(address), Some(size)) => live.insert(address, size),
-            (Some(address), None) => live.remove(&address),
+    let mut live = HashMap::<&str, usize>::new();
+    for line in &lines {
+        match (Trace::field(line, "ptr"), Trace::field(line, "bytes_alloc")) {
+            (Some(address), Some(size)) => live.insert(address, size.parse()?),
+            (Some(address), None) => live.remove(address),
             _ => None,
         };
     }

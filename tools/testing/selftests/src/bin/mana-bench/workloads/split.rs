@@ -8,8 +8,8 @@
 use super::verbs::{Session, Verb, verbs};
 use crate::plan::{Row, Target, Workload};
 use crate::reading::{Reading, Stopwatch};
-use crate::trace::{Trace, field};
 use selftests::harness::Outcome;
+use selftests::machine::Trace;
 use std::time::{Duration, Instant};
 
 const SPAN: Duration = Duration::from_millis(1500);
@@ -31,11 +31,8 @@ pub fn workloads() -> Vec<Workload> {
 }
 
 /// A kernel function counts towards the module that has called it.
-fn layer(stack: &str) -> Option<Layer> {
-    let frames = stack
-        .lines()
-        .skip(1)
-        .take_while(|it| it.starts_with(" => "));
+fn layer(stack: &[String]) -> Option<Layer> {
+    let frames = stack.iter().take_while(|it| it.starts_with(" => "));
     let modules = Vec::from_iter(frames.filter_map(|it| it.strip_suffix(']')?.rsplit('[').next()));
     match modules.first() {
         _ if modules.contains(&"mana") => None,
@@ -48,18 +45,21 @@ fn layer(stack: &str) -> Option<Layer> {
 fn split(verb: &Verb) -> Outcome<Reading> {
     let mut operation = (verb.prepare)(Session::open()?)?;
     operation(&mut Stopwatch::default())?;
-    let trace = Trace::new();
-    trace.watch("mana_rs/mana_rs_command");
-    trace.sample_stack_at("irq_vectors/local_timer_entry");
-    let ((reading, elapsed), text) = trace.record(|| {
+    let trace = Trace::start()
+        .watch("mana_rs/mana_rs_command", &Trace::main_thread())
+        .sample_stack_at("irq_vectors/local_timer_entry");
+    let ((reading, elapsed), lines) = trace.record(|| {
         let start = Instant::now();
         let reading = Reading::of(|watch| watch.repeat(SPAN, &mut operation));
         (reading, start.elapsed())
     });
 
-    let waits = text.lines().filter_map(|line| field::<u64>(line, "ns"));
+    let waits = lines
+        .iter()
+        .filter_map(|line| Trace::field(line, "ns")?.parse::<u64>().ok());
     let device = Duration::from_nanos(waits.sum()).div_duration_f64(elapsed) * 100.0;
-    let samples = Vec::from_iter(text.split("<stack trace>").skip(1).filter_map(layer));
+    let stacks = lines.split(|line| line.ends_with("<stack trace>")).skip(1);
+    let samples = Vec::from_iter(stacks.filter_map(layer));
     let [core, driver, other] = [Layer::Core, Layer::Driver, Layer::Other].map(|layer| {
         let count = samples.iter().filter(|it| **it == layer).count();
         (100.0 - device) * count as f64 / samples.len().max(1) as f64

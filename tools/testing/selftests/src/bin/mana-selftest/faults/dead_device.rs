@@ -2,13 +2,13 @@
 
 //! A device that carries out no more commands.
 
-use super::{allocator::Famine, always, tracer::Tracer};
+use super::{allocator::Famine, always};
 use crate::fixtures::{
     ADAPTER, Session, free_port, loopback_path, prepare_for_reset, reset_function,
 };
 use manasim::{Event, Fault, Injection};
 use selftests::harness::{Outcome, Test};
-use selftests::machine::{Driver, Function, KernelLog, pinned_pages};
+use selftests::machine::{Driver, Function, KernelLog, Trace, pinned_pages};
 use selftests::{Errno::*, PAGE, PATIENCE, Pages, sys::*, system_page, test, wait_until};
 
 pub const TESTS: &[Test] = &[
@@ -36,13 +36,11 @@ pub fn with_time_outs<T>(nth: u64, action: impl FnOnce() -> T) -> T {
 /// mana.ko makes a query every two seconds. If that times out, it makes no more, and resets the
 /// function. This lets it time out while there is no memory to start the reset with.
 pub fn end_the_periodic_query() {
-    let tracer = Tracer::start("kmem/kmalloc", "ptr == 0");
+    let trace = Trace::start().watch("kmem/kmalloc", "ptr == 0");
     let _famine = Famine::start();
     let is_the_reset = |line: &String| line.contains("schedule_serv_work");
     with_time_outs(1, || {
-        wait_until("mana.ko's query", || {
-            tracer.lines().iter().any(is_the_reset)
-        })
+        wait_until("mana.ko's query", || trace.lines().iter().any(is_the_reset))
     });
 }
 

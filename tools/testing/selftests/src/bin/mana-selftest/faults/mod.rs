@@ -9,7 +9,6 @@ mod limits;
 mod refusals;
 mod reports;
 mod sweeps;
-mod tracer;
 
 use crate::fixtures::ADAPTER;
 use manasim::{Fault, Injection};

@@ -2,10 +2,10 @@
 
 //! What a process and an operator can learn of a failure, and what the driver does not offer.
 
-use super::tracer::{Tracer, field};
 use crate::fixtures::{ADAPTER, Session, free_port, loopback_path};
 use manasim::Event;
 use selftests::harness::{Outcome, Test};
+use selftests::machine::Trace;
 use selftests::uverbs::{Command, Plain};
 use selftests::{Errno::*, PAGE, Pages, process::run, sys::*, test, verbs};
 
@@ -87,7 +87,7 @@ fn rdma_only() -> String {
 fn each_command_is_traced() -> Outcome {
     const DELAY_US: u64 = 20_000;
     let Session { context, .. } = &Session::rdma()?;
-    let tracer = Tracer::start("mana_rs/mana_rs_command", &rdma_only());
+    let trace = Trace::start().watch("mana_rs/mana_rs_command", &rdma_only());
     ADAPTER.sim.delay(DELAY_US)?;
     context.alloc_pd()?;
     ADAPTER.sim.fail(1)?;
@@ -98,12 +98,12 @@ fn each_command_is_traced() -> Outcome {
         " DestroyPd error=0 status=0x0 ",
         " CreatePd error=-71 status=0x1 ",
     ];
-    let lines = tracer.lines();
+    let lines = trace.lines();
     assert_eq!(lines.len(), expected.len(), "{lines:#?}");
     for (line, expected) in lines.iter().zip(expected) {
         assert!(line.contains(expected), "{line}");
         assert!(
-            field(line, "ns").parse::<u64>()? >= 900 * DELAY_US,
+            Trace::field(line, "ns").ok_or(line)?.parse::<u64>()? >= 900 * DELAY_US,
             "{line}"
         );
     }
@@ -113,15 +113,17 @@ fn each_command_is_traced() -> Outcome {
 fn each_event_is_traced() -> Outcome {
     let session = Session::rdma()?;
     let qp = session.rc_qp(1)?;
-    let (number, tracer) = (
+    let (number, trace) = (
         qp.number(),
-        Tracer::start("mana_rs/mana_rs_event", &rdma_only()),
+        Trace::start().watch("mana_rs/mana_rs_event", &rdma_only()),
     );
     ADAPTER.raise(&[Event(176, [number, 0xabc, 7]), Event::qp_fatal(UNUSED_ID)]);
-    let lines = tracer.lines();
-    let fields = lines
-        .iter()
-        .map(|line| ["type", "words", "qpn"].map(|it| field(line, it)).join(" "));
+    let lines = trace.lines();
+    let fields = lines.iter().map(|line| {
+        ["type", "words", "qpn"]
+            .map(|it| Trace::field(line, it).unwrap_or(line))
+            .join(" ")
+    });
     assert_eq!(
         fields.collect::<Vec<_>>(),
         [

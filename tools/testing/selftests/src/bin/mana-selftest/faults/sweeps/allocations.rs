@@ -4,10 +4,11 @@
 
 use super::strike::{Strike, Trouble};
 use super::{probe::Unbound, verbs};
-use crate::faults::{allocator::Allocator, tracer::Tracer};
+use crate::faults::allocator::Allocator;
 use crate::fixtures::{ADAPTER, free_port};
 use manasim::Id;
 use selftests::harness::{NOTE, Outcome, Test};
+use selftests::machine::Trace;
 use selftests::{Errno::ENOMEM, system_page, test};
 use std::collections::BTreeSet;
 
@@ -57,23 +58,29 @@ struct Call(Vec<String>);
 
 impl Call {
     /// Traces the calls that `fail-nth` counts, or only those that fail.
-    fn watch(only_failures: bool) -> Tracer {
+    fn watch(only_failures: bool) -> Trace {
         // The flags are those of an interrupt. A larger request goes to the page allocator.
         let filter = format!(
-            "common_pid == {} && !(common_flags & 0x18) && bytes_req <= {}{}",
-            std::process::id(),
+            "{} && !(common_flags & 0x18) && bytes_req <= {}{}",
+            Trace::main_thread(),
             2 * system_page(),
             if only_failures { " && ptr == 0" } else { "" }
         );
-        Tracer::with_stacks("kmem/kmalloc", &filter)
+        Trace::start().with_stacks().watch("kmem/kmalloc", &filter)
     }
 
-    /// The calls of a probe, without those that the allocator makes for itself now and then.
-    fn take(tracer: &Tracer) -> Vec<Self> {
-        let calls = tracer.take_stacks().into_iter().map(Self);
-        calls
-            .filter(|call| call.has("pwrite") && !call.has("sheaf"))
-            .collect()
+    /// The calls of `probe`, without those that the allocator makes for itself now and then.
+    fn during<T>(trace: &Trace, probe: impl FnOnce() -> T) -> (T, Vec<Self>) {
+        let ((result, lines), mut calls) = (trace.record(probe), Vec::<Self>::new());
+        for line in &lines {
+            if let (Some(frame), Some(call)) = (line.strip_prefix(" => "), calls.last_mut()) {
+                call.0.push(frame.into());
+            } else if let Some(site) = Trace::field(line, "call_site") {
+                calls.push(Self(vec![site.into()]));
+            }
+        }
+        calls.retain(|call| call.has("pwrite") && !call.has("sheaf"));
+        (result, calls)
     }
 
     fn has(&self, text: &str) -> bool {
@@ -94,21 +101,20 @@ fn each_kmalloc_of_probe_may_fail() -> Outcome {
     const DRIFT: u64 = 30;
     let trouble = select(Allocator::Kmalloc);
     Unbound::each(|device| {
-        let tracer = Call::watch(false);
-        device.bind()?;
-        let census = Call::take(&tracer);
-        drop(tracer);
+        let (bound, census) = Call::during(&Call::watch(false), || device.bind());
+        bound?;
         ADAPTER.unbind(device.function);
 
-        let (tracer, mut places, mut own) = (Call::watch(true), BTreeSet::new(), 0);
+        let (trace, mut places, mut own) = (Call::watch(true), BTreeSet::new(), 0);
         for (nth, call) in (1..).zip(&census).filter(|(_, it)| it.has("[mana_rs]")) {
             if !call.is_own() && !places.insert(&call.0[0]) {
                 continue;
             }
             own += usize::from(call.is_own());
             let bound = (0..DRIFT).find_map(|drift| {
-                let bound = device.probe(&Strike::new("probe", trouble, nth + drift / 2));
-                Call::take(&tracer).contains(call).then_some(bound)
+                let strike = Strike::new("probe", trouble, nth + drift / 2);
+                let (bound, failed) = Call::during(&trace, || device.probe(&strike));
+                failed.contains(call).then_some(bound)
             });
             let bound = bound.unwrap_or_else(|| panic!("call {nth} never failed: {call:#?}"));
             let is_vital = call.is_own() && !call.has("ib_register_device");
