@@ -54,10 +54,10 @@ impl Trace {
         self
     }
 
-    /// Records the main thread's stack each time that `event` happens in it.
+    /// Records the stack each time that `event` happens on a CPU that is not idle.
     pub fn sample_stack_at(self, event: &str) -> Self {
-        let trigger = format!("stacktrace if {}", Self::main_thread());
-        self.set(&format!("events/{event}/trigger"), &trigger);
+        let trigger = "stacktrace if common_pid != 0";
+        self.set(&format!("events/{event}/trigger"), trigger);
         self
     }
 

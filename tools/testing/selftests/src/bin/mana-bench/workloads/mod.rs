@@ -44,6 +44,6 @@ pub fn groups() -> Vec<Group> {
         group("Programs", &prompt, 5, programs::workloads()),
         group("Memory", &[LARGE], 1, memory::workloads()),
         group("Where the time goes", &[SMALL], 1, split::workloads()),
-        group("Scale", &[SMALL], 1, events::at_scale()),
+        group("Scale", &[SMALL], 2, events::at_scale()),
     ]
 }

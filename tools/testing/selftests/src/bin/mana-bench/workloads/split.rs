@@ -27,7 +27,7 @@ pub fn workloads() -> Vec<Workload> {
         let row = Row::new(format!("{}, traced", verb.name), Target::Report);
         Workload::single(row, move || split(&verb)).without_peer()
     };
-    verbs().map(workload).into()
+    verbs().map(workload).collect()
 }
 
 /// A kernel function counts towards the module that has called it.
@@ -46,7 +46,7 @@ fn split(verb: &Verb) -> Outcome<Reading> {
     let mut operation = (verb.prepare)(Session::open()?)?;
     operation(&mut Stopwatch::default())?;
     let trace = Trace::start()
-        .watch("mana_rs/mana_rs_command", &Trace::main_thread())
+        .watch_all("mana_rs/mana_rs_command")
         .sample_stack_at("irq_vectors/local_timer_entry");
     let ((reading, elapsed), lines) = trace.record(|| {
         let start = Instant::now();

@@ -47,8 +47,8 @@ pub struct Verb {
     pub prepare: fn(Session) -> Outcome<Operation>,
 }
 
-/// The verbs whose work stays on the caller's thread.
-pub fn verbs() -> [Verb; 14] {
+/// The verbs that several threads can call at once.
+fn shared_verbs() -> [Verb; 15] {
     let verb = |name, headline, prepare| Verb {
         name,
         headline,
@@ -79,14 +79,15 @@ pub fn verbs() -> [Verb; 14] {
         verb("Query port", false, |it| {
             timed(move || it.context.query_port(1))
         }),
+        verb("Connection set-up", true, |_| connection::prepare()),
     ]
 }
 
-fn verbs_and_connection() -> impl Iterator<Item = Verb> {
-    verbs().into_iter().chain([Verb {
-        name: "Connection set-up",
-        headline: true,
-        prepare: |_| connection::prepare(),
+pub fn verbs() -> impl Iterator<Item = Verb> {
+    shared_verbs().into_iter().chain([Verb {
+        name: "Add and delete a GID",
+        headline: false,
+        prepare: change_gid,
     }])
 }
 
@@ -97,11 +98,10 @@ pub fn alone() -> Vec<Workload> {
             Reading::repeating(SLICE, (verb.prepare)(Session::open()?)?)
         })
     };
-    let others = [
-        Workload::single(Row::new("Add and delete a GID", Target::PARITY), change_gid),
-        events::with_few_qps(),
-    ];
-    verbs_and_connection().map(workload).chain(others).collect()
+    verbs()
+        .map(workload)
+        .chain([events::with_few_qps()])
+        .collect()
 }
 
 pub fn in_parallel() -> Vec<Workload> {
@@ -113,7 +113,7 @@ pub fn in_parallel() -> Vec<Workload> {
             Reading::in_parallel(2 * SLICE, operations.collect::<Outcome<_>>()?)
         })
     };
-    verbs_and_connection().map(workload).collect()
+    shared_verbs().map(workload).into()
 }
 
 /// An operation that calls `verb` and drops its result.
@@ -148,10 +148,9 @@ fn modify(session: Session) -> Outcome<Operation> {
 }
 
 /// From the change of an address to the event that tells a process of it.
-fn change_gid() -> Outcome<Reading> {
-    let context = Context::open(&ADAPTER.rdma_device())?;
+fn change_gid(Session { context, .. }: Session) -> Outcome<Operation> {
     let (mut ip, netdev) = (Program::start("ip -batch -"), ADAPTER.netdev(1));
-    let operation: Operation = Box::new(move |watch| {
+    Ok(Box::new(move |watch| {
         watch.time(|| {
             for action in ["add", "delete"] {
                 ip.tell(&format!("address {action} 198.51.100.1/32 dev {netdev}"));
@@ -159,6 +158,5 @@ fn change_gid() -> Outcome<Reading> {
             }
         });
         Ok(())
-    });
-    Reading::repeating(SLICE, operation)
+    }))
 }
