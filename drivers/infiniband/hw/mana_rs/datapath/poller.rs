@@ -195,6 +195,11 @@ impl Poller {
         self.sink.defer();
     }
 
+    /// Withdraws [`Poller::flush_soon`], for a side that has been reset.
+    pub(super) fn cancel_flush(&self, key: u32) {
+        self.qps.lock().unmark(key);
+    }
+
     /// Calls the handlers that could not be called from within a verb. Returns whether the CQ has
     /// newly overrun.
     pub(crate) fn run_deferred(&self) -> bool {

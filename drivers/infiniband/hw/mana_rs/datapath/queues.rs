@@ -84,6 +84,12 @@ impl<Q> Side<Q> {
     fn flush_soon(&self) {
         self.cq.flush_soon(self.key);
     }
+
+    /// An old mark would let a poll flush a later failure before it had read the CQ to its end.
+    fn forget_failure(&self) {
+        self.cq.cancel_flush(self.key);
+        self.error.clear();
+    }
 }
 
 /// What a poll is left to do after a CQE.
@@ -141,8 +147,8 @@ impl Queues {
                 self.disown_cqes();
                 self.send.queue.lock().reset();
                 self.receive.queue.lock().reset();
-                self.send.error.clear();
-                self.receive.error.clear();
+                self.send.forget_failure();
+                self.receive.forget_failure();
             }
             QpState::Init => self.receive.queue.lock().start(),
             QpState::Error => {

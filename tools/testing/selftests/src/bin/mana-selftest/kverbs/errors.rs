@@ -328,6 +328,10 @@ fn a_reset_forgets_all_work_and_the_qp_works_again() -> Outcome {
         link.deliver(b"after a failure")?;
         assert_eq!(qp.state()?, IBV_QPS_RTS);
 
+        qp.enter(IBV_QPS_ERR)?;
+        link.restart()?;
+        assert!(!qp.send_cq.arm()?, "the flush has outlived the reset");
+
         // A new QP gets the same ids, and must not be given what the old one left in the CQs.
         peer.receive(&[Request::message(INBOX)])?;
         qp.send(&[link.message(SHORT)])?;
