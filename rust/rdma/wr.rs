@@ -201,7 +201,7 @@ impl<D: Device> Offer<'_, '_, D, bindings::ib_send_wr> {
     }
 
     /// Returns what the request asks for.
-    #[inline]
+    #[inline(always)]
     pub fn request(&self) -> Result<SendWr<'_, D>> {
         let (qp, raw) = (self.0.qp, self.0.next);
         // SAFETY: By the invariants of `self` and its chain. The opcode decides which structure and

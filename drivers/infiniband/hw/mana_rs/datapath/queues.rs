@@ -120,6 +120,7 @@ pub(crate) struct Queues {
 }
 
 impl Queues {
+    #[inline]
     pub(crate) fn post_send(&self, chain: &mut SendChain<'_, Mana>) -> Result {
         let mut queue = self.send.queue.lock();
         let (result, mode) = (queue.post(chain, &self.page), queue.mode);

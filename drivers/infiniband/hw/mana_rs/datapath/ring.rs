@@ -43,12 +43,16 @@ impl WorkRing {
     pub(super) fn push(&mut self, head: &[u64], sges: &[Sge], size: u32) -> u32 {
         let start = self.position;
         let mut offset = start as usize;
-        let mut write = |word| {
-            self.memory.write(offset, word);
-            offset += size_of::<u64>();
+        let mut write = |words: &[u64]| {
+            for &word in words {
+                self.memory.write(offset, word);
+                offset += size_of::<u64>();
+            }
         };
-        head.iter().copied().for_each(&mut write);
-        sges.iter().flat_map(wqe::sge).for_each(&mut write);
+        write(head);
+        for sge in sges {
+            write(&wqe::sge(sge));
+        }
         self.position = start.wrapping_add(size);
         self.unannounced += 1;
         start

@@ -6,7 +6,7 @@ use super::{
     connected::Connection,
     datagram,
     ring::WorkRing,
-    tracker::{Lane, Span, Tracker},
+    tracker::{Lane, Progress, Span, Tracker},
     Mode,
 };
 use crate::{
@@ -103,6 +103,7 @@ impl SendQueue {
     }
 
     /// Posts a chain, with one doorbell for each ring that gains an entry.
+    #[inline]
     pub(super) fn post(&mut self, chain: &mut SendChain<'_, Mana>, page: &Doorbell) -> Result {
         let result = self.write(chain);
         if let Sender::Connected(connection) = &mut self.sender {
@@ -112,32 +113,25 @@ impl SendQueue {
         result
     }
 
+    /// Decides once for the whole chain, so that each way of sending has a short loop of its own.
     fn write(&mut self, chain: &mut SendChain<'_, Mana>) -> Result {
-        let mut datagram_mtu = None;
-        while let Some(offer) = chain.peek() {
-            let mut wr = offer.request()?;
-            wr.signaled |= self.signal_all;
-            let at = self.tracker.posted();
-            let posted = match (self.mode, &mut self.sender) {
-                (Mode::Refusing, _) => return Err(EINVAL),
-                _ if self.tracker.is_full() => return Err(ENOMEM),
-                // Any opcode will do: the core drains a datagram QP with an RDMA write, too.
-                (Mode::Flushing, _) => Posted::UNSENT,
-                (_, Sender::Connected(connection)) => connection.write(&mut self.ring, &wr, at)?,
-                (_, Sender::Datagram { port, max_sges }) => {
-                    let mtu = *datagram_mtu.get_or_insert_with(|| Mtu::for_roce(port.netdev()));
-                    datagram::write(&mut self.ring, &wr, *max_sges, mtu, at)?
-                }
-            };
-            let signaled = wr.signaled;
-            let request = Request {
-                id: offer.accept(),
-                opcode: posted.opcode,
-                len: posted.len,
-            };
-            self.tracker.push(request, posted.span, signaled);
+        let (ring, tracker, signal_all) = (&mut self.ring, &mut self.tracker, self.signal_all);
+        match (self.mode, &mut self.sender) {
+            (Mode::Refusing, _) => chain.peek().map_or(Ok(()), |_| Err(EINVAL)),
+            // Any opcode will do: the core drains a datagram QP with an RDMA write, too.
+            (Mode::Flushing, _) => accept(chain, tracker, signal_all, |_, _| Ok(Posted::UNSENT)),
+            (Mode::Posting, Sender::Connected(connection)) => {
+                accept(chain, tracker, signal_all, |wr, at| {
+                    connection.write(ring, wr, at)
+                })
+            }
+            (Mode::Posting, Sender::Datagram { port, max_sges }) => {
+                let mtu = Mtu::for_roce(port.netdev());
+                accept(chain, tracker, signal_all, |wr, at| {
+                    datagram::write(ring, wr, *max_sges, mtu, at)
+                })
+            }
         }
-        Ok(())
     }
 
     /// Takes note of a CQE that reports progress.
@@ -190,4 +184,24 @@ impl SendQueue {
         }
         false
     }
+}
+
+/// Takes on each request of `chain` that fits and that `write` puts in a ring.
+fn accept(
+    chain: &mut SendChain<'_, Mana>,
+    tracker: &mut Tracker<Request>,
+    signal_all: bool,
+    mut write: impl FnMut(&SendWr<'_>, Progress) -> Result<Posted>,
+) -> Result {
+    while let Some(offer) = chain.peek() {
+        let mut wr = offer.request()?;
+        wr.signaled |= signal_all;
+        if tracker.is_full() {
+            return Err(ENOMEM);
+        }
+        let (Posted { span, opcode, len }, signaled) = (write(&wr, tracker.posted())?, wr.signaled);
+        let id = offer.accept();
+        tracker.push(Request { id, opcode, len }, span, signaled);
+    }
+    Ok(())
 }
