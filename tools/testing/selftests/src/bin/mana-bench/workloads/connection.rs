@@ -6,7 +6,7 @@ use crate::reading::Operation;
 use nix::{Result, errno::Errno};
 use selftests::{harness::Outcome, machine::ADDRESS, sys::*};
 use std::ffi::{CString, c_int};
-use std::{ptr::null_mut, sync::Arc, thread};
+use std::{mem::ManuallyDrop, ptr::null_mut, sync::Arc, thread};
 
 /// An id of the connection manager, in blocking mode. Unless it listens, it has an RC QP and CQs.
 struct Endpoint(*mut rdma_cm_id);
@@ -74,6 +74,24 @@ impl Endpoint {
     }
 }
 
+/// Destroys both ids, and only then their QPs. Another thread may get a QP's number at once, and the
+/// connection manager refuses a number that an id still has as its peer's.
+fn close(ends: [Endpoint; 2]) {
+    // SAFETY: We own each id, and its destructor does not run. The copy names its QP and CQs, which
+    // are all that `rdma_destroy_qp` uses. A listener keeps the device open.
+    unsafe {
+        let queues = ends.map(|end| {
+            let id = ManuallyDrop::new(end).0;
+            let copy = *id;
+            rdma_destroy_id(id);
+            copy
+        });
+        for mut copy in queues {
+            rdma_destroy_qp(&mut copy);
+        }
+    }
+}
+
 impl Drop for Endpoint {
     fn drop(&mut self) {
         // SAFETY: We own the id, and this is its last use.
@@ -92,8 +110,8 @@ pub fn prepare() -> Outcome<Operation> {
         let server = thread::spawn(move || listener.accept());
         let ends = watch.time(|| {
             let client = Endpoint::connect(port)?;
-            Ok((client, server.join().expect("the thread ends well")?))
+            Ok([client, server.join().expect("the thread ends well")?])
         });
-        ends.map(drop)
+        ends.map(close)
     }))
 }
