@@ -46,6 +46,6 @@ debug() {
 mkdir /kernel/build
 case $1 in
 stock) stock ;;
-debug) debug x86_64 bzImage ;;
+debug) debug x86 bzImage ;;
 arm64) debug arm64 Image ;;
 esac

@@ -27,7 +27,7 @@ inputs() {
 	python-linters) packages python && pip3 --version ;;
 	source) cat "$(entry build-root)/opt/linux/versions" ;;
 	stock-kernel) inputs source && recipe kernel ;;
-	debug-kernel) inputs stock-kernel && debug_options x86_64 ;;
+	debug-kernel) inputs stock-kernel && debug_options x86 ;;
 	arm64-kernel) inputs stock-kernel && debug_options arm64 ;;
 	esac
 }
