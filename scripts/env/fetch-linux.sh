@@ -3,8 +3,10 @@
 # An mmdebstrap hook: unpacks the newest cloud kernel of the series, with its source, in /opt/linux.
 set -eu
 export APT_CONFIG="$MMDEBSTRAP_APT_CONFIG"
-version=$(apt-cache policy "linux-source-$SERIES" | sed -n 's/^ *Candidate: //p')
-release=${version%%-*}+deb13-cloud-amd64
+# The signed image decides, as it is published some time after its source.
+image=$(apt-cache pkgnames "linux-binary-$SERIES." | grep '+deb13-cloud-amd64$' | sort -V | tail -n 1)
+release=${image#linux-binary-}
+version=$(apt-cache policy "$image" | sed -n 's/^ *Candidate: //p')
 mkdir -p "$1/opt/linux"
 cd "$1/opt/linux"
 apt-get -o APT::Sandbox::User=root download "linux-source-$SERIES=$version" \
