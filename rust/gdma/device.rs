@@ -2,14 +2,13 @@
 
 //! A bound GDMA device, and its command channel.
 
-use crate::reply::ReplyBuffer;
+use crate::reply::ReplyBuffers;
 use kernel::{
     container_of,
     device::Bound,
     error::to_result,
-    new_mutex,
     prelude::*,
-    sync::{Arc, Completion, Mutex},
+    sync::{Arc, Completion},
 };
 use kernel_ext::BoundDevice;
 use rdma_bindings as bindings;
@@ -34,10 +33,8 @@ pub enum Kind {
 #[derive(Clone)]
 pub struct Device(Arc<Inner>);
 
-#[pin_data(PinnedDrop)]
 struct Inner {
-    #[pin]
-    reply: Mutex<ReplyBuffer>,
+    replies: ReplyBuffers,
     auxiliary: *mut bindings::mana_adev,
     released: Arc<Completion>,
 }
@@ -47,9 +44,8 @@ unsafe impl Send for Inner {}
 // SAFETY: Those functions do their own locking.
 unsafe impl Sync for Inner {}
 
-#[pinned_drop]
-impl PinnedDrop for Inner {
-    fn drop(self: Pin<&mut Self>) {
+impl Drop for Inner {
+    fn drop(&mut self) {
         self.released.complete_all();
     }
 }
@@ -71,35 +67,39 @@ impl Device {
         auxiliary: *mut kernel::bindings::auxiliary_device,
     ) -> Result<(Self, Unbind)> {
         let released = Arc::pin_init(Completion::new(), GFP_KERNEL)?;
-        let reply = ReplyBuffer::new()?;
+        let replies = ReplyBuffers::new()?;
         // SAFETY: mana.ko embeds each of its auxiliary devices in a `mana_adev`.
         let auxiliary = unsafe { container_of!(auxiliary, bindings::mana_adev, adev) };
         let awaited = released.clone();
-        let inner = pin_init!(Inner {
-            reply <- new_mutex!(reply),
+        let inner = Inner {
+            replies,
             auxiliary,
             released,
-        });
+        };
         // INVARIANT: By the caller's promise.
-        Ok((Self(Arc::pin_init(inner, GFP_KERNEL)?), Unbind(awaited)))
+        Ok((Self(Arc::new(inner, GFP_KERNEL)?), Unbind(awaited)))
     }
 
+    #[inline]
     pub(crate) fn raw(&self) -> *mut bindings::gdma_dev {
         // SAFETY: By the type invariant.
         unsafe { (*self.0.auxiliary).mdev }
     }
 
+    #[inline]
     pub(crate) fn context(&self) -> *mut bindings::gdma_context {
         // SAFETY: By the type invariant.
         unsafe { (*self.raw()).gdma_context }
     }
 
+    #[inline]
     fn channel(&self) -> *mut bindings::hw_channel_context {
         // SAFETY: By the type invariant.
         unsafe { (*self.context()).hwc.driver_data.cast() }
     }
 
     /// Returns the id by which commands address the device: its type, then its instance.
+    #[inline]
     pub fn id(&self) -> u32 {
         // SAFETY: By the type invariant. Both members of the union are plain bits.
         unsafe { (*self.raw()).dev_id.__bindgen_anon_1.as_uint32 }
@@ -140,11 +140,13 @@ impl Device {
     }
 
     /// Returns the size of the longest request.
+    #[inline]
     pub fn max_request(&self) -> usize {
         // SAFETY: By the type invariant.
         unsafe { (*self.channel()).max_req_msg_size as usize }
     }
 
+    #[inline]
     fn timeout(&self) -> u32 {
         // SAFETY: By the type invariant. mana.ko writes this field without a lock.
         unsafe { (&raw const (*self.channel()).hwc_timeout).read_volatile() }
@@ -152,6 +154,7 @@ impl Device {
 
     /// Tells whether a command of the function has timed out. Its reply may still come, and mana.ko
     /// would take that for the reply to a later command.
+    #[inline]
     pub fn has_timed_out(&self) -> bool {
         self.timeout() <= 1
     }
@@ -165,6 +168,7 @@ impl Device {
     }
 
     /// Returns the id of the command channel's own CQ.
+    #[inline]
     pub(crate) fn channel_cq(&self) -> u32 {
         // SAFETY: By the type invariant the channel is set up.
         unsafe { (*(*(*self.channel()).cq).gdma_cq).id }
@@ -173,11 +177,12 @@ impl Device {
     /// Sends a request and waits for the reply, which may be shorter than its buffer.
     ///
     /// If the device reports a failure, `reply` has its header.
+    #[inline]
     pub fn send(&self, request: &[u8], reply: &mut [u8]) -> Result {
         let (request_len, reply_len) = (request.len().try_into()?, reply.len().try_into()?);
         // SAFETY: By the type invariant. `request` is only read during the call, and `buffer` stays
         // valid for `reply_len` bytes for as long as mana.ko may write to it.
-        self.0.reply.lock().lend(reply, |buffer| unsafe {
+        self.0.replies.lend(reply, |buffer| unsafe {
             let request = request.as_ptr().cast();
             to_result(bindings::mana_gd_send_request(
                 self.context(),
@@ -199,6 +204,7 @@ unsafe impl BoundDevice for Device {
 
 /// The auxiliary device, which names the driver in log messages.
 impl AsRef<kernel::device::Device> for Device {
+    #[inline]
     fn as_ref(&self) -> &kernel::device::Device {
         // SAFETY: By the type invariant.
         unsafe { kernel::device::Device::from_raw(&raw mut (*self.0.auxiliary).adev.dev) }

@@ -48,6 +48,7 @@ impl Device {
 }
 
 impl Port {
+    #[inline]
     fn context(&self) -> *mut bindings::mana_port_context {
         // SAFETY: By the type invariant this is a live netdev of mana.ko.
         unsafe { bindings::mana_netdev_priv(self.netdev) }
@@ -61,6 +62,7 @@ impl Port {
     }
 
     /// Returns the Ethernet address that the device gave the port.
+    #[inline]
     pub fn address(&self) -> MacAddress {
         // SAFETY: The context is live by the type invariant.
         unsafe { (*self.context()).mac_addr }

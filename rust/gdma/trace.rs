@@ -16,12 +16,14 @@ pub struct CommandTrace(Option<Instant<Monotonic>>);
 
 impl CommandTrace {
     /// Notes that a command starts.
+    #[inline]
     pub fn start() -> Self {
         // SAFETY: The function has no requirements.
         Self(unsafe { bindings::trace_command_enabled() }.then(Instant::now))
     }
 
     /// Records the command, with the status that the device gave it.
+    #[inline]
     pub fn finish(self, device: &Device, name: &CStr, result: Result, status: u32) {
         let Some(start) = self.0 else { return };
         let error = result.map_or_else(Error::to_errno, |()| 0);
@@ -40,6 +42,7 @@ impl CommandTrace {
 }
 
 /// Records an event, and the number of the QP that it reached.
+#[inline]
 pub fn trace_event(device: &Device, event: &Event, qp: Option<u32>) {
     let qp = qp.and_then(|number| number.try_into().ok()).unwrap_or(-1);
     // SAFETY: `device` is live, and the tracepoint reads three words.

@@ -51,6 +51,7 @@ pub struct Gid(pub [u8; 16]);
 
 impl Gid {
     /// Tells whether this is an IPv4 address, which is then the last four bytes.
+    #[inline]
     pub fn is_ipv4(&self) -> bool {
         core::net::Ipv6Addr::from(self.0).to_ipv4_mapped().is_some()
     }
@@ -87,6 +88,7 @@ pub struct Path {
 
 impl Path {
     /// Returns the UDP source port for a connection between two QPs.
+    #[inline]
     pub fn connection_port(&self, local_qp: u32, remote_qp: u32) -> u16 {
         // SAFETY: The function only computes.
         unsafe { bindings::rdma_get_udp_sport(self.flow_label, local_qp, remote_qp) }
@@ -99,6 +101,7 @@ impl Path {
     }
 
     /// Returns the differentiated services code point.
+    #[inline]
     pub fn dscp(&self) -> u8 {
         self.traffic_class >> 2
     }

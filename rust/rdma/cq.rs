@@ -119,7 +119,7 @@ unsafe extern "C" fn create_cq<D: Device>(
                 .ok_or(EINVAL)?
                 .try_into()?,
         };
-        let sink = Owner::new::<D>(cq, Gate::new(user.is_some()))?;
+        let sink = Owner::new::<D>(cq, user.is_some(), Gate::new())?;
         let data = D::Cq::create(device, &init, &sink, user.as_ref())?;
         let entries = data.entries().try_into()?;
         // SAFETY: By the core's contract. The sink was made for `cq`.

@@ -39,6 +39,7 @@ c_enum! {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Serial(u32);
 
+#[inline]
 fn next_serial() -> u32 {
     static NEXT: Atomic<u32> = Atomic::new(0);
     NEXT.fetch_add(1, Relaxed)
@@ -58,7 +59,8 @@ pub type CqSink = Sink<bindings::ib_cq, Gate>;
 ///
 /// # Invariants
 ///
-/// While `open` holds `true` or `work` is enabled, `object` is live and its data is initialised.
+/// `work` is initialised unless `for_user` is set. While `open` holds `true` or `work` is enabled,
+/// `object` is live and its data is initialised.
 #[pin_data]
 pub struct Sink<C, S> {
     object: Atomic<*mut C>,
@@ -67,6 +69,7 @@ pub struct Sink<C, S> {
     #[pin]
     work: Opaque<work_struct>,
     serial: Atomic<u32>,
+    for_user: bool,
     shared: S,
 }
 
@@ -90,39 +93,54 @@ fn closed() -> impl PinInit<SpinLockIrq<bool>> {
     new_spinlock_irq!(false, "rdma::Sink::open")
 }
 
+/// # Safety
+///
+/// `slot` is valid for writes, and does not move.
 #[inline(never)]
-fn disabled_work(run: unsafe extern "C" fn(*mut work_struct)) -> impl PinInit<Opaque<work_struct>> {
+unsafe fn init_disabled(slot: *mut work_struct, run: unsafe extern "C" fn(*mut work_struct)) {
     let (name, key) = (c"rdma::Sink::work".as_char_ptr(), static_lock_class!());
-    // SAFETY: `slot` is valid for writes, and the name and key are static.
-    Opaque::ffi_init(move |slot| unsafe {
+    // SAFETY: By the caller's promise, and the name and key are static.
+    unsafe {
         kernel::bindings::init_work_with_key(slot, Some(run), false, name, key.as_ptr());
         kernel::bindings::disable_work(slot);
-    })
+    }
 }
 
 impl<C, S> Sink<C, S> {
     /// Makes a closed sink for an object that is under construction.
-    fn new<T: Deferred<C>>(object: *mut C, shared: S) -> Result<Arc<Self>> {
+    fn new<T: Deferred<C>>(object: *mut C, for_user: bool, shared: S) -> Result<Arc<Self>> {
         // INVARIANT: The sink is closed, and its work is disabled.
         let sink = pin_init!(Self {
             object: Atomic::new(object),
             open <- closed(),
-            work <- disabled_work(Self::run_deferred::<T>),
+            work <- Opaque::ffi_init(|slot| if !for_user {
+                // SAFETY: `slot` is the field's own.
+                unsafe { init_disabled(slot, Self::run_deferred::<T>) }
+            }),
             serial: Atomic::new(next_serial()),
+            for_user,
             shared,
         });
         Arc::pin_init(sink, GFP_KERNEL)
     }
 
-    /// Has the object's `run_deferred` called soon, in a context that may sleep.
+    #[inline]
+    fn work(&self) -> Option<*mut work_struct> {
+        (!self.for_user).then(|| self.work.get())
+    }
+
+    /// Has the object's `run_deferred` called soon, in a context that may sleep. A process works
+    /// its queues itself, so for its objects this does nothing.
+    #[inline]
     pub fn defer(&self) {
+        let Some(work) = self.work() else { return };
         // SAFETY: The work is initialised, and is only queued while enabled. The object holds a
         // reference to the sink until it has disabled the work.
         unsafe {
             kernel::bindings::queue_work_on(
                 kernel::bindings::wq_misc_consts_WORK_CPU_UNBOUND as c_int,
                 kernel::bindings::system_dfl_wq,
-                self.work.get(),
+                work,
             )
         };
     }
@@ -142,15 +160,19 @@ impl<C, S> Sink<C, S> {
     unsafe fn open(&self) {
         // INVARIANT: By the caller's promise.
         *self.open.lock() = true;
-        // SAFETY: The work is initialised, and was disabled once.
-        unsafe { kernel::bindings::enable_work(self.work.get()) };
+        if let Some(work) = self.work() {
+            // SAFETY: The work is initialised, and was disabled once.
+            unsafe { kernel::bindings::enable_work(work) };
+        }
     }
 
     /// Waits for the handlers and the deferred work, and stops both for good.
     pub(crate) fn close(&self) {
         *self.open.lock() = false;
-        // SAFETY: The work is initialised.
-        unsafe { kernel::bindings::disable_work_sync(self.work.get()) };
+        if let Some(work) = self.work() {
+            // SAFETY: The work is initialised.
+            unsafe { kernel::bindings::disable_work_sync(work) };
+        }
     }
 
     #[inline]
@@ -206,7 +228,7 @@ impl<S> QpSink<S> {
 impl CqSink {
     /// Calls the CQ's completion handler, unless it is the kernel's and has not been armed.
     pub fn notify(&self) {
-        if !self.pass() {
+        if !self.for_user && !self.pass() {
             return;
         }
         // SAFETY: By the type invariant the CQ is live, and by its gate the handler is ready.
@@ -238,8 +260,8 @@ impl CqSink {
 pub(crate) struct Owner<C, S>(Arc<Sink<C, S>>);
 
 impl<C, S> Owner<C, S> {
-    pub(crate) fn new<T: Deferred<C>>(object: *mut C, shared: S) -> Result<Self> {
-        Sink::new::<T>(object, shared).map(Self)
+    pub(crate) fn new<T: Deferred<C>>(object: *mut C, for_user: bool, shared: S) -> Result<Self> {
+        Sink::new::<T>(object, for_user, shared).map(Self)
     }
 }
 
@@ -360,7 +382,7 @@ mod tests {
     #[test]
     fn a_handler_runs_only_while_the_sink_is_open() -> Result {
         let mut consumer = Consumer::new()?;
-        let owner = Owner::new::<Consumer>(&raw mut *consumer.qp, ())?;
+        let owner = Owner::new::<Consumer>(&raw mut *consumer.qp, false, ())?;
         let stray = Arc::clone(&owner);
         assert_eq!(stray.raise(QpEvent::Fatal), None);
         // SAFETY: The sink is new, and is closed below while the QP is still live.
@@ -391,7 +413,7 @@ mod tests {
     #[test]
     fn closing_waits_for_a_running_handler() -> Result {
         let mut consumer = Consumer::new()?;
-        let owner = Owner::new::<Consumer>(&raw mut *consumer.qp, ())?;
+        let owner = Owner::new::<Consumer>(&raw mut *consumer.qp, false, ())?;
         let (sink, done) = (Arc::clone(&owner), Atomic::new(false));
         let closer = KBox::pin_init(
             Task::new(Closer { sink, done }, kernel::static_lock_class!()),

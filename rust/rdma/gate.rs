@@ -12,16 +12,15 @@ use kernel::{
 /// The kernel's consumers get one call for each time that they arm, so that a late interrupt for
 /// the last owner of a CQ's id reaches nobody. A process arms the device directly, unseen.
 pub struct Gate {
-    always_open: bool,
     armed: AtomicFlag,
     /// The core arms a CQ before a call would be safe, but that is before the CQ has a QP.
     used: AtomicFlag,
 }
 
 impl Gate {
-    pub(crate) fn new(for_user: bool) -> Self {
+    #[inline]
+    pub(crate) fn new() -> Self {
         Self {
-            always_open: for_user,
             armed: AtomicFlag::new(false),
             used: AtomicFlag::new(false),
         }
@@ -37,7 +36,7 @@ impl Gate {
     }
 
     pub(crate) fn pass(&self) -> bool {
-        self.always_open || (self.used.load(Acquire) && self.armed.xchg(false, Full))
+        self.used.load(Acquire) && self.armed.xchg(false, Full)
     }
 }
 
@@ -47,7 +46,7 @@ mod tests {
 
     #[test]
     fn a_kernel_cq_gets_one_call_for_each_arming_once_it_has_a_qp() {
-        let gate = Gate::new(false);
+        let gate = Gate::new();
         gate.arm();
         assert!(!gate.pass());
         gate.mark_used();

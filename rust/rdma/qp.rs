@@ -147,7 +147,7 @@ unsafe extern "C" fn create_qp<D: Device>(
             port: attributes.port_num.try_into()?,
         };
         let user = User::new(udata);
-        let sink = Owner::new::<D>(qp, Default::default())?;
+        let sink = Owner::new::<D>(qp, user.is_some(), Default::default())?;
         let data = D::Qp::create(device, &init, Arc::clone(&sink), user.as_ref())?;
         Data::<D>::publish(qp, sink, data, |data| {
             let info = data.query();

@@ -37,6 +37,7 @@ pub struct QpCaps {
 }
 
 impl QpCaps {
+    #[inline]
     pub(crate) fn from_raw(raw: &bindings::ib_qp_cap) -> Self {
         Self {
             max_send_wr: raw.max_send_wr,
@@ -135,6 +136,7 @@ impl QpChange {
     /// # Safety
     ///
     /// `raw` and `mask` are the arguments of a `modify_qp` that is in progress.
+    #[inline]
     pub(crate) unsafe fn from_raw(raw: *const bindings::ib_qp_attr, mask: u32) -> Result<Self> {
         fn fit<T: Into<u32> + Copy>(value: T, bits: u32) -> Result<T> {
             (value.into() >> bits == 0).then_some(value).ok_or(EINVAL)
@@ -179,11 +181,13 @@ impl QpChange {
     }
 
     /// Returns which attributes change, as `enum ib_qp_attr_mask`.
+    #[inline]
     pub fn mask(&self) -> u32 {
         self.mask
     }
 
     /// Returns the new values. Those that do not change are zero.
+    #[inline]
     pub fn values(&self) -> &QpAttributes {
         &self.values
     }
@@ -199,6 +203,7 @@ impl QpChange {
 
     /// Returns the attributes of a QP after the change, or `EINVAL` if the state machine does not
     /// allow it.
+    #[inline]
     pub fn apply(&self, kind: QpType, before: &QpAttributes) -> Result<QpAttributes> {
         let (new, mut after) = (&self.values, *before);
         copy_masked!(self.mask, after, {

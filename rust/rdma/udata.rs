@@ -26,6 +26,7 @@ impl Udata<'_> {
     /// # Safety
     ///
     /// `raw` is null, for a kernel caller, or meets the type invariant.
+    #[inline]
     pub(crate) unsafe fn new(raw: *mut bindings::ib_udata) -> Option<Self> {
         (!raw.is_null()).then_some(Self {
             raw,
@@ -57,6 +58,7 @@ impl Udata<'_> {
     }
 
     /// Tells whether user space sent any request.
+    #[inline]
     pub fn has_request(&self) -> bool {
         // SAFETY: `raw` is valid by the type invariant.
         unsafe { (*self.raw).inlen != 0 }
@@ -72,6 +74,7 @@ impl Udata<'_> {
     }
 
     /// Tells a system call from the clean-up of a closed file, which cannot be told of a failure.
+    #[inline]
     pub(crate) fn is_system_call(&self) -> bool {
         // SAFETY: By the type invariant `raw` is within the call's bundle.
         unsafe {
@@ -96,6 +99,7 @@ impl<'a, D: Device> User<'a, D> {
     /// # Safety
     ///
     /// As for [`Udata::new`], and the call is one that makes an object in a context of a `D`.
+    #[inline]
     pub(crate) unsafe fn new(raw: *mut bindings::ib_udata) -> Option<Self> {
         Some(Self {
             // SAFETY: By the caller's promise.

@@ -25,6 +25,7 @@ impl Umem {
     /// # Safety
     ///
     /// `device` is registered.
+    #[inline]
     pub(crate) unsafe fn pin(
         device: *mut bindings::ib_device,
         address: u64,
@@ -54,6 +55,7 @@ impl Umem {
         }
     }
 
+    #[inline]
     fn range(start: u64, len: u64) -> Result<(usize, usize)> {
         if len == 0 {
             return Err(EINVAL);
@@ -75,6 +77,7 @@ impl Umem {
     }
 
     /// What releasing the umem uses. A driver may hold on to it beyond their removal.
+    #[inline]
     fn devices(&self) -> [*mut kernel::bindings::device; 2] {
         // SAFETY: The umem and its device are live, and these fields never change.
         unsafe {
@@ -88,6 +91,7 @@ impl Umem {
 
     /// Picks the best of the page sizes below 4 GiB in the bitmap `sizes`, for a device that will
     /// know the first byte as `iova`. Fails with `EINVAL` if none can map the memory.
+    #[inline]
     pub fn into_pages(self, sizes: u64, iova: u64) -> Result<UserPages> {
         let (raw, sizes) = (self.0.as_ptr(), sizes as u32 as c_ulong);
         // SAFETY: The umem is live, and `self` has the only access to it.
@@ -135,28 +139,33 @@ pub struct UserPages {
 }
 
 impl UserPages {
+    #[inline]
     fn raw(&self) -> *mut bindings::ib_umem {
         self.umem.0.as_ptr()
     }
 
     /// Returns the size of the memory in bytes.
+    #[inline]
     pub fn size(&self) -> usize {
         // SAFETY: The umem is live.
         unsafe { (*self.raw()).length }
     }
 
     /// Returns the size of a page, a power of two.
+    #[inline]
     pub fn page_size(&self) -> u32 {
         self.page_size
     }
 
     /// Returns where the memory starts in its first page.
+    #[inline]
     pub fn offset(&self) -> usize {
         // SAFETY: The umem is live, and is only read.
         unsafe { bindings::ib_umem_dma_offset(self.raw(), self.page_size as c_ulong) }
     }
 
     /// Returns the DMA address of each page.
+    #[inline]
     pub fn addresses(&self) -> Addresses<'_> {
         let (raw, page_size) = (self.raw(), self.page_size as c_ulong);
         let mut cursor = bindings::ib_block_iter::default();

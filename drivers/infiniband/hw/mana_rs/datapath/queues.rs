@@ -341,7 +341,6 @@ impl Attached {
             connected,
         });
         let queues = Arc::pin_init(queues, GFP_KERNEL)?;
-        sink.flush_on_failure();
 
         // What the CQs hold for these ids is their last owner's.
         queues.disown_cqes();

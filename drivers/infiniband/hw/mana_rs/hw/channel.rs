@@ -3,7 +3,7 @@
 //! Typed commands over mana.ko's command channel.
 
 use super::{backlog::Backlog, function::Function};
-use crate::wire::{self, Command, Reply, Request};
+use crate::wire::{self, Command, Reply, ReplyHeader, Request};
 use gdma::CommandTrace;
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::task::Task;
@@ -47,6 +47,18 @@ impl Channel {
         expected: u32,
     ) -> Result<C::Reply> {
         let mut reply = Reply::<C::Reply>::blank(C::MISSING);
+        self.round_trip(C::NAME, request, reply.as_mut_bytes(), expected)?;
+        Ok(reply.body)
+    }
+
+    /// Not generic, so that all commands share one copy.
+    fn round_trip(
+        &self,
+        name: &CStr,
+        request: &mut [u8],
+        reply: &mut [u8],
+        expected: u32,
+    ) -> Result {
         // Only once a late reply can turn up is the device relied on to echo a tag.
         let tag = self
             .device
@@ -56,18 +68,23 @@ impl Channel {
             wire::set_activity(request, tag);
         }
         let trace = CommandTrace::start();
-        let sent = self.device.send(request, reply.as_mut_bytes());
-        let status = reply.header.status;
+        let sent = self.device.send(request, reply);
+        let (
+            ReplyHeader {
+                status, activity, ..
+            },
+            _,
+        ) = ReplyHeader::read_from_prefix(reply).map_err(|_| EINVAL)?;
         let result = match sent {
             Err(ETIMEDOUT) => sent,
-            _ if self.device.has_timed_out() && tag != Some(reply.header.activity) => Err(EIO),
+            _ if self.device.has_timed_out() && tag != Some(activity) => Err(EIO),
             Ok(()) if status != expected => Err(EIO),
             // Without a status, it is mana.ko that has rejected the reply.
             Err(EPROTO) if status == 0 => Err(EIO),
             other => other,
         };
-        self.record(trace, C::NAME, result, status);
-        result.map(|()| reply.body)
+        self.record(trace, name, result, status);
+        result
     }
 
     /// Runs a function of mana.ko that sends commands for us, and accounts for it as one.
@@ -82,6 +99,7 @@ impl Channel {
         result
     }
 
+    #[inline]
     fn record(&self, trace: CommandTrace, name: &CStr, result: Result, status: u32) {
         trace.finish(self.device.as_ref(), name, result, status);
         if result.is_err() {

@@ -9,7 +9,7 @@ use kernel::{
     prelude::*,
     sync::{
         aref::ARef,
-        atomic::{Acquire, AtomicFlag, Relaxed, Release},
+        atomic::{Acquire, AtomicFlag, Release},
         Arc, ArcBorrow,
     },
 };
@@ -19,14 +19,12 @@ use rdma::event::QpEvent;
 /// What an interrupt may know and change of a QP.
 pub(crate) struct Health {
     failed: AtomicFlag,
-    has_work_to_flush: AtomicFlag,
 }
 
 impl Default for Health {
     fn default() -> Self {
         Self {
             failed: AtomicFlag::new(false),
-            has_work_to_flush: AtomicFlag::new(false),
         }
     }
 }
@@ -34,11 +32,6 @@ impl Default for Health {
 pub(crate) type QpSink = rdma::event::QpSink<Health>;
 
 impl Health {
-    /// Has each failure followed by the QP's deferred work. Only a kernel QP needs that.
-    pub(crate) fn flush_on_failure(&self) {
-        self.has_work_to_flush.store(true, Relaxed);
-    }
-
     pub(crate) fn has_failed(&self) -> bool {
         self.failed.load(Acquire)
     }
@@ -51,9 +44,7 @@ impl Health {
 /// Puts a QP in the error state. Works in any context, and calls no handler.
 pub(crate) fn fail(qp: &QpSink) {
     qp.failed.store(true, Release);
-    if qp.has_work_to_flush.load(Relaxed) {
-        qp.defer();
-    }
+    qp.defer();
 }
 
 /// Fails a QP and tells its owner. Returns its number, unless it has been destroyed.
