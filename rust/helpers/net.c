@@ -4,7 +4,11 @@
 #include <net/netlink.h>
 
 static const size_t TYPED_NETDEV_MTU_OFFSET __maybe_unused = offsetof(struct net_device, mtu);
-static const size_t TYPED_NETDEV_STATE_OFFSET __maybe_unused = offsetof(struct net_device, state);
+
+bool shim_netif_running(const struct net_device *dev)
+{
+	return netif_running(dev);
+}
 
 void shim_dev_hold(struct net_device *dev)
 {

@@ -17,6 +17,11 @@ struct ib_device *shim_ib_alloc_device(size_t size)
 	return _ib_alloc_device(size, &init_net);
 }
 
+enum ib_port_state shim_ib_get_curr_port_state(struct net_device *dev)
+{
+	return ib_get_curr_port_state(dev);
+}
+
 u16 shim_rdma_get_udp_sport(u32 flow_label, u32 local_qpn, u32 remote_qpn)
 {
 	return rdma_get_udp_sport(flow_label, local_qpn, remote_qpn);

@@ -58,29 +58,13 @@ impl NetDevice {
         self.0.get()
     }
 
-    /// Reads a field as `READ_ONCE` does. A shim would cost a call, on the data path.
-    ///
-    /// # Safety
-    ///
-    /// There is an integer field of type `T` at `offset`.
-    #[inline]
-    unsafe fn read<T>(&self, offset: usize) -> T {
-        // SAFETY: By the caller's promise, and the device is live.
-        unsafe { self.as_raw().byte_add(offset).cast::<T>().read_volatile() }
-    }
-
     /// Returns the largest payload of a frame.
     #[inline]
     pub fn mtu(&self) -> u32 {
-        // SAFETY: This is `unsigned int mtu`.
-        unsafe { self.read(bindings::NETDEV_MTU_OFFSET) }
-    }
-
-    #[inline]
-    fn has_state(&self, bit: bindings::netdev_state_t) -> bool {
-        // SAFETY: This is `unsigned long state`.
-        let state: c_ulong = unsafe { self.read(bindings::NETDEV_STATE_OFFSET) };
-        state & (1 << bit) != 0
+        let field = self.as_raw().wrapping_byte_add(bindings::NETDEV_MTU_OFFSET);
+        // SAFETY: This is `unsigned int mtu` of a live device, read as `READ_ONCE` does. A shim
+        // would cost a call, on the data path.
+        unsafe { field.cast::<u32>().read_volatile() }
     }
 
     /// Returns the current Ethernet address.
@@ -92,15 +76,9 @@ impl NetDevice {
     }
 
     /// Tells whether the device has been brought up.
-    #[inline]
     pub fn is_up(&self) -> bool {
-        self.has_state(bindings::__LINK_STATE_START)
-    }
-
-    /// Tells whether the device has a link.
-    #[inline]
-    pub fn has_carrier(&self) -> bool {
-        !self.has_state(bindings::__LINK_STATE_NOCARRIER)
+        // SAFETY: The device is live.
+        unsafe { bindings::netif_running(self.as_raw()) }
     }
 
     /// Returns the device that has the addresses: the master if there is one, or else this one.

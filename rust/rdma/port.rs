@@ -80,15 +80,11 @@ impl Port {
 
     #[inline]
     fn describe(&self, attributes: &mut bindings::ib_port_attr) {
-        let (state, physical) = match self.netdev.is_up() && self.netdev.has_carrier() {
-            true => (
-                bindings::IB_PORT_ACTIVE,
-                bindings::IB_PORT_PHYS_STATE_LINK_UP,
-            ),
-            false => (
-                bindings::IB_PORT_DOWN,
-                bindings::IB_PORT_PHYS_STATE_DISABLED,
-            ),
+        // SAFETY: The netdev is live.
+        let state = unsafe { bindings::ib_get_curr_port_state(self.netdev.as_raw()) };
+        let physical = match state {
+            bindings::IB_PORT_ACTIVE => bindings::IB_PORT_PHYS_STATE_LINK_UP,
+            _ => bindings::IB_PORT_PHYS_STATE_DISABLED,
         };
         (attributes.state, attributes.phys_state) = (state, physical as u8);
         attributes.pkey_tbl_len = 1;
