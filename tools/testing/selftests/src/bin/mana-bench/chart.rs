@@ -60,7 +60,7 @@ fn headlines<'a>(sections: &'a [Section]) -> Vec<(&'a Line<'a>, f64)> {
     let rank = |line: &&Line| (Reverse(line.setup.cpus), line.setup.delay);
     rows.filter_map(|lines| lines.iter().min_by_key(rank))
         .filter(|line| line.row.headline)
-        .filter_map(|line| Some((line, line.ratio()?)))
+        .filter_map(|line| Some((line, line.ratio?)))
         .collect()
 }
 

@@ -29,6 +29,9 @@ pub struct Line<'a> {
     pub setup: Setup,
     pub c: Option<Reading>,
     pub rust: Reading,
+    pub rounds: usize,
+    /// C's figure over ours.
+    pub ratio: Option<f64>,
     /// The fraction by which C may differ from C.
     pub noise: Option<f64>,
 }
@@ -41,13 +44,16 @@ pub enum Verdict {
 }
 
 impl<'a> Line<'a> {
-    fn new(row: &'a Row, setup: Setup, records: &[Record]) -> Self {
+    pub fn new(row: &'a Row, setup: Setup, records: &[Record]) -> Self {
         let [c, again, rust] = [Turn::C, Turn::CAgain, Turn::Rust].map(|turn| {
             let is_ours = |it: &&Record| it.row == row.name && it.setup == setup && it.turn == turn;
             Vec::from_iter(records.iter().filter(is_ours).map(|it| &it.reading))
         });
         let gap = |(a, b): (&&Reading, &&Reading)| (a.value / b.value).max(b.value / a.value) - 1.0;
         let gaps: Vec<_> = c.iter().zip(&again).map(gap).collect();
+        // The host's speed drifts, so each turn is compared with those of its own round.
+        let pairs = c.iter().zip(&rust).chain(again.iter().zip(&rust));
+        let ratios: Vec<_> = pairs.map(|(c, rust)| c.value / rust.value).collect();
         let c = combine(&[c, again].concat());
         let noise = match gaps[..] {
             [] => c.as_ref().map(|c| c.spread),
@@ -56,15 +62,12 @@ impl<'a> Line<'a> {
         Self {
             row,
             setup,
+            rounds: rust.len(),
+            ratio: c.is_some().then(|| median(&ratios)),
             c,
             rust: combine(&rust).expect("mana_rs runs every row"),
             noise,
         }
-    }
-
-    /// C's figure over ours.
-    pub fn ratio(&self) -> Option<f64> {
-        Some(self.c.as_ref()?.value / self.rust.value)
     }
 
     pub fn target(&self) -> Target {
@@ -75,7 +78,7 @@ impl<'a> Line<'a> {
         // Only parity has the benefit of the noise. A ratio is judged as it is printed.
         let reaches = |goal: f64| {
             let slack = if goal == 1.0 { self.noise? } else { 0.0 };
-            Some(self.ratio()? * (1.0 + slack) + 0.005 >= goal)
+            Some(self.ratio? * (1.0 + slack) + 0.005 >= goal)
         };
         let met = match self.target() {
             Target::Report | Target::Deferred => return None,
@@ -87,6 +90,12 @@ impl<'a> Line<'a> {
             Target::WithEightCpus { aim, .. } => reaches(aim)?,
         };
         Some(if met { Verdict::Met } else { Verdict::Missed })
+    }
+
+    /// Tells whether parity is missed, or met with less than half of the noise to spare.
+    pub fn is_in_doubt(&self) -> bool {
+        let falls_short = |(ratio, noise): (f64, f64)| ratio * (1.0 + noise / 2.0) < 1.0;
+        self.target() == Target::PARITY && self.ratio.zip(self.noise).is_some_and(falls_short)
     }
 
     pub fn sends_too_many_commands(&self) -> bool {
@@ -120,15 +129,17 @@ mod tests {
         least: 4.0,
     };
 
-    /// Judges rounds in which C takes 100 and then 110 with 5 commands, and ours takes `value`.
-    fn judge(target: Target, cpus: usize, value: f64, commands: f64) -> (Option<Verdict>, bool) {
+    /// Looks at rounds with these values for C, C again and ours. C sends 5 commands.
+    fn examine<T>(
+        target: Target,
+        cpus: usize,
+        rounds: &[[f64; 3]],
+        commands: f64,
+        look: fn(&Line) -> T,
+    ) -> T {
         let (row, setup) = (Row::new("row", target), Setup { cpus, delay: 0 });
-        let round = [
-            (Turn::C, 100.0, 5.0),
-            (Turn::CAgain, 110.0, 5.0),
-            (Turn::Rust, value, commands),
-        ];
-        let record = |(turn, value, commands)| Record {
+        let turns = [(Turn::C, 5.0), (Turn::CAgain, 5.0), (Turn::Rust, commands)];
+        let record = |((turn, commands), value)| Record {
             row: row.name.clone(),
             setup,
             turn,
@@ -137,9 +148,52 @@ mod tests {
                 ..Reading::exactly(value)
             },
         };
-        let records: Vec<_> = round.repeat(3).into_iter().map(record).collect();
-        let line = Line::new(&row, setup, &records);
-        (line.verdict(), line.sends_too_many_commands())
+        let readings = turns.into_iter().cycle().zip(rounds.concat());
+        look(&Line::new(
+            &row,
+            setup,
+            &Vec::from_iter(readings.map(record)),
+        ))
+    }
+
+    /// Judges rounds in which C takes 100 and then 110, and ours takes `value`.
+    fn judge(target: Target, cpus: usize, value: f64, commands: f64) -> (Option<Verdict>, bool) {
+        examine(
+            target,
+            cpus,
+            &[[100.0, 110.0, value]; 3],
+            commands,
+            |line| (line.verdict(), line.sends_too_many_commands()),
+        )
+    }
+
+    #[test]
+    fn a_change_of_the_hosts_speed_does_not_move_the_ratio() {
+        let rounds = [
+            [100.0; 3],
+            [100.0; 3],
+            [100.0, 100.0, 150.0],
+            [150.0; 3],
+            [150.0; 3],
+        ];
+        assert_eq!(
+            examine(Target::PARITY, 8, &rounds, 5.0, |line| line.ratio),
+            Some(1.0)
+        );
+    }
+
+    #[test]
+    fn a_narrow_pass_is_as_much_in_doubt_as_a_miss() {
+        let doubt = |target, value| {
+            examine(target, 8, &[[100.0, 110.0, value]; 3], 5.0, |line| {
+                line.is_in_doubt()
+            })
+        };
+        assert_eq!(
+            [109.0, 114.0, 118.0].map(|value| doubt(Target::PARITY, value)),
+            [false, true, true]
+        );
+        assert!(!doubt(Target::Report, 118.0));
     }
 
     #[test]

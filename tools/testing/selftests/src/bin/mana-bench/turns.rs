@@ -5,6 +5,7 @@
 use crate::ADAPTER;
 use crate::plan::{Group, Setup, Workload};
 use crate::reading::{Reading, wait_until_quiet};
+use crate::summary::Line;
 use selftests::harness::Outcome;
 use selftests::machine::{Driver, KernelLog, settled_network};
 use serde::{Deserialize, Serialize};
@@ -27,28 +28,36 @@ pub struct Record {
     pub reading: Reading,
 }
 
+/// A workload in one configuration.
+type Job<'a> = (Setup, &'a Workload);
+
 /// Runs what `groups` have for a guest with `cpus`.
 pub fn measure(groups: &[Group], cpus: usize) -> Outcome<Vec<Record>> {
     let (mut records, mut log) = (Vec::new(), KernelLog::from_now());
     settled_network();
     for group in groups {
         let setups = group.setups.iter().filter(|setup| setup.cpus == cpus);
-        let setups: Vec<Setup> = setups.copied().collect();
-        if setups.is_empty() {
+        let jobs = setups.flat_map(|&setup| group.workloads.iter().map(move |it| (setup, it)));
+        let mut jobs: Vec<Job> = jobs.collect();
+        if jobs.is_empty() {
             continue;
         }
-        // One round can tell nothing about noise.
-        let round = match group.rounds {
-            1 => &[Turn::C, Turn::Rust][..],
-            _ => &[Turn::C, Turn::CAgain, Turn::Rust],
-        };
         let start = Instant::now();
         eprint!("bench: {cpus} CPUs: {} ", group.name);
-        for _ in 0..group.rounds {
-            for &turn in round {
-                records.extend(take_turn(turn, &group.workloads, &setups)?);
+        // One round can tell nothing about noise.
+        if group.rounds == 1 {
+            records.extend(run_rounds(1, &[Turn::C, Turn::Rust], &jobs)?);
+        } else {
+            let turns = [Turn::C, Turn::CAgain, Turn::Rust];
+            records.extend(run_rounds(group.rounds, &turns, &jobs)?);
+            jobs.retain(|&(setup, workload)| {
+                let mut rows = workload.rows.iter();
+                rows.any(|row| Line::new(row, setup, &records).is_in_doubt())
+            });
+            if !jobs.is_empty() {
+                eprint!(" {} in doubt ", jobs.len());
+                records.extend(run_rounds(2 * group.rounds, &turns, &jobs)?);
             }
-            eprint!(".");
         }
         eprintln!(" {:.0?}", start.elapsed());
 
@@ -59,11 +68,22 @@ pub fn measure(groups: &[Group], cpus: usize) -> Outcome<Vec<Record>> {
     Ok(records)
 }
 
-fn take_turn(turn: Turn, workloads: &[Workload], setups: &[Setup]) -> Outcome<Vec<Record>> {
-    let takes_part = |workload: &&Workload| workload.has_peer || turn == Turn::Rust;
-    let workloads: Vec<_> = workloads.iter().filter(takes_part).collect();
+fn run_rounds(count: usize, turns: &[Turn], jobs: &[Job]) -> Outcome<Vec<Record>> {
     let mut records = Vec::new();
-    if workloads.is_empty() {
+    for _ in 0..count {
+        for &turn in turns {
+            records.extend(take_turn(turn, jobs)?);
+        }
+        eprint!(".");
+    }
+    Ok(records)
+}
+
+fn take_turn(turn: Turn, jobs: &[Job]) -> Outcome<Vec<Record>> {
+    let takes_part = |(_, workload): &&Job| workload.has_peer || turn == Turn::Rust;
+    let jobs: Vec<_> = jobs.iter().filter(takes_part).collect();
+    let mut records = Vec::new();
+    if jobs.is_empty() {
         return Ok(records);
     }
     match turn {
@@ -71,17 +91,15 @@ fn take_turn(turn: Turn, workloads: &[Workload], setups: &[Setup]) -> Outcome<Ve
         Turn::Rust => Driver::Rust.load(),
     }
     wait_until_quiet();
-    for &setup in setups {
+    for &(setup, workload) in jobs {
         ADAPTER.sim.delay(setup.delay)?;
-        for workload in &workloads {
-            let readings = workload.rows.iter().zip((workload.run)()?);
-            records.extend(readings.map(|(row, reading)| Record {
-                row: row.name.clone(),
-                setup,
-                turn,
-                reading,
-            }));
-        }
+        let readings = workload.rows.iter().zip((workload.run)()?);
+        records.extend(readings.map(|(row, reading)| Record {
+            row: row.name.clone(),
+            setup,
+            turn,
+            reading,
+        }));
     }
     ADAPTER.sim.delay(0)?;
     Ok(records)
