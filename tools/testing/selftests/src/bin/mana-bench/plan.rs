@@ -145,7 +145,7 @@ pub struct Selection {
     /// Have the device answer after these numbers of microseconds, such as 0,200
     #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(u64).range(..=10_000))]
     delay: Vec<u64>,
-    /// Run this many rounds
+    /// Run this many rounds, and twice as many again for a row in doubt
     #[arg(long, value_parser = RangedU64ValueParser::<usize>::new().range(1..=1000))]
     rounds: Option<usize>,
 }

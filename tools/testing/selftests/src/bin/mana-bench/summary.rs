@@ -15,7 +15,11 @@ pub struct Section<'a> {
 impl<'a> Section<'a> {
     pub fn new(group: &'a Group, records: &[Record]) -> Self {
         let setups = &group.setups;
-        let lines = |row| setups.iter().map(move |&it| Line::new(row, it, records));
+        let lines = |row| {
+            setups
+                .iter()
+                .map(move |&it| Line::new(row, it, group.rounds, records))
+        };
         Self {
             name: group.name,
             lines: group.rows().flat_map(lines).collect(),
@@ -32,6 +36,8 @@ pub struct Line<'a> {
     pub rounds: usize,
     /// C's figure over ours.
     pub ratio: Option<f64>,
+    /// The same after the planned rounds, if there were more.
+    pub first_ratio: Option<f64>,
     /// The fraction by which C may differ from C.
     pub noise: Option<f64>,
 }
@@ -44,7 +50,7 @@ pub enum Verdict {
 }
 
 impl<'a> Line<'a> {
-    pub fn new(row: &'a Row, setup: Setup, records: &[Record]) -> Self {
+    pub fn new(row: &'a Row, setup: Setup, planned: usize, records: &[Record]) -> Self {
         let [c, again, rust] = [Turn::C, Turn::CAgain, Turn::Rust].map(|turn| {
             let is_ours = |it: &&Record| it.row == row.name && it.setup == setup && it.turn == turn;
             Vec::from_iter(records.iter().filter(is_ours).map(|it| &it.reading))
@@ -52,8 +58,14 @@ impl<'a> Line<'a> {
         let gap = |(a, b): (&&Reading, &&Reading)| (a.value / b.value).max(b.value / a.value) - 1.0;
         let gaps: Vec<_> = c.iter().zip(&again).map(gap).collect();
         // The host's speed drifts, so each turn is compared with those of its own round.
-        let pairs = c.iter().zip(&rust).chain(again.iter().zip(&rust));
-        let ratios: Vec<_> = pairs.map(|(c, rust)| c.value / rust.value).collect();
+        let ratio_after = |rounds| {
+            let ours = rust.iter().take(rounds);
+            let pairs = c.iter().zip(ours.clone()).chain(again.iter().zip(ours));
+            let ratios: Vec<_> = pairs.map(|(c, rust)| c.value / rust.value).collect();
+            (!ratios.is_empty()).then(|| median(&ratios))
+        };
+        let ratio = ratio_after(rust.len());
+        let first_ratio = ratio_after(planned).filter(|_| rust.len() > planned);
         let c = combine(&[c, again].concat());
         let noise = match gaps[..] {
             [] => c.as_ref().map(|c| c.spread),
@@ -63,7 +75,8 @@ impl<'a> Line<'a> {
             row,
             setup,
             rounds: rust.len(),
-            ratio: c.is_some().then(|| median(&ratios)),
+            ratio,
+            first_ratio,
             c,
             rust: combine(&rust).expect("mana_rs runs every row"),
             noise,
@@ -152,6 +165,7 @@ mod tests {
         look(&Line::new(
             &row,
             setup,
+            3,
             &Vec::from_iter(readings.map(record)),
         ))
     }
@@ -180,6 +194,18 @@ mod tests {
             examine(Target::PARITY, 8, &rounds, 5.0, |line| line.ratio),
             Some(1.0)
         );
+    }
+
+    #[test]
+    fn extra_rounds_leave_the_first_ratio_in_view() {
+        let rounds = [[[100.0, 100.0, 125.0]; 3], [[100.0; 3]; 3], [[100.0; 3]; 3]].concat();
+        let ratios = |rounds| {
+            examine(Target::PARITY, 8, rounds, 5.0, |line| {
+                (line.ratio, line.first_ratio)
+            })
+        };
+        assert_eq!(ratios(&rounds), (Some(1.0), Some(0.8)));
+        assert_eq!(ratios(&rounds[..3]), (Some(0.8), None));
     }
 
     #[test]

@@ -9,7 +9,7 @@ use crate::summary::{Line, Section, Verdict};
 /// A heading, and the way to fill a cell. A column with nothing in it is left out.
 type Column = (&'static str, fn(&Line) -> Option<String>);
 
-const COLUMNS: [Column; 12] = [
+const COLUMNS: [Column; 13] = [
     ("Work", |line| Some(line.row.name.clone())),
     ("CPUs", |line| Some(line.setup.cpus.to_string())),
     ("Delay", |line| Some(format!("{} µs", line.setup.delay))),
@@ -18,6 +18,7 @@ const COLUMNS: [Column; 12] = [
     ("Rust", |line| Some(figure(&line.rust, line.row.unit))),
     ("C/C", |line| Some(percent(line.noise?))),
     ("C/Rust", |line| Some(format!("{:.2}", line.ratio?))),
+    ("At first", |line| Some(format!("{:.2}", line.first_ratio?))),
     ("Commands", commands),
     ("Target", target),
     ("Parts, C", |line| detail(line.c.as_ref()?)),

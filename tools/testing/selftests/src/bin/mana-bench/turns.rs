@@ -52,7 +52,7 @@ pub fn measure(groups: &[Group], cpus: usize) -> Outcome<Vec<Record>> {
             records.extend(run_rounds(group.rounds, &turns, &jobs)?);
             jobs.retain(|&(setup, workload)| {
                 let mut rows = workload.rows.iter();
-                rows.any(|row| Line::new(row, setup, &records).is_in_doubt())
+                rows.any(|row| Line::new(row, setup, group.rounds, &records).is_in_doubt())
             });
             if !jobs.is_empty() {
                 eprint!(" {} in doubt ", jobs.len());
