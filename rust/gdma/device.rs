@@ -8,7 +8,10 @@ use kernel::{
     device::Bound,
     error::to_result,
     prelude::*,
-    sync::{Arc, Completion},
+    sync::{
+        atomic::{AtomicFlag, Relaxed},
+        Arc, Completion,
+    },
 };
 use kernel_ext::BoundDevice;
 use rdma_bindings as bindings;
@@ -33,8 +36,11 @@ pub enum Kind {
 #[derive(Clone)]
 pub struct Device(Arc<Inner>);
 
+#[pin_data(PinnedDrop)]
 struct Inner {
+    #[pin]
     replies: ReplyBuffers,
+    timed_out: AtomicFlag,
     auxiliary: *mut bindings::mana_adev,
     released: Arc<Completion>,
 }
@@ -44,8 +50,9 @@ unsafe impl Send for Inner {}
 // SAFETY: Those functions do their own locking.
 unsafe impl Sync for Inner {}
 
-impl Drop for Inner {
-    fn drop(&mut self) {
+#[pinned_drop]
+impl PinnedDrop for Inner {
+    fn drop(self: Pin<&mut Self>) {
         self.released.complete_all();
     }
 }
@@ -67,17 +74,17 @@ impl Device {
         auxiliary: *mut kernel::bindings::auxiliary_device,
     ) -> Result<(Self, Unbind)> {
         let released = Arc::pin_init(Completion::new(), GFP_KERNEL)?;
-        let replies = ReplyBuffers::new()?;
         // SAFETY: mana.ko embeds each of its auxiliary devices in a `mana_adev`.
         let auxiliary = unsafe { container_of!(auxiliary, bindings::mana_adev, adev) };
         let awaited = released.clone();
-        let inner = Inner {
-            replies,
+        let inner = try_pin_init!(Inner {
+            replies <- ReplyBuffers::new(),
+            timed_out: AtomicFlag::new(false),
             auxiliary,
             released,
-        };
+        });
         // INVARIANT: By the caller's promise.
-        Ok((Self(Arc::new(inner, GFP_KERNEL)?), Unbind(awaited)))
+        Ok((Self(Arc::pin_init(inner, GFP_KERNEL)?), Unbind(awaited)))
     }
 
     #[inline]
@@ -156,7 +163,11 @@ impl Device {
     /// would take that for the reply to a later command.
     #[inline]
     pub fn has_timed_out(&self) -> bool {
-        self.timeout() <= 1
+        // mana.ko shortens its timeout after one, but the device can set it again.
+        if self.timeout() <= 1 {
+            self.0.timed_out.store(true, Relaxed);
+        }
+        self.0.timed_out.load(Relaxed)
     }
 
     /// Tells whether mana.ko is resetting the function. It then waits for no reply, and frees its
@@ -180,18 +191,27 @@ impl Device {
     #[inline]
     pub fn send(&self, request: &[u8], reply: &mut [u8]) -> Result {
         let (request_len, reply_len) = (request.len().try_into()?, reply.len().try_into()?);
-        // SAFETY: By the type invariant. `request` is only read during the call, and `buffer` stays
+        let mut buffer = self.0.replies.lock();
+        // SAFETY: By the type invariant. `request` is only read during the call, and `bytes` stays
         // valid for `reply_len` bytes for as long as mana.ko may write to it.
-        self.0.replies.lend(reply, |buffer| unsafe {
+        let result = buffer.lend(reply, |bytes| unsafe {
             let request = request.as_ptr().cast();
             to_result(bindings::mana_gd_send_request(
                 self.context(),
                 request_len,
                 request,
                 reply_len,
-                buffer,
+                bytes,
             ))
-        })
+        });
+        if result == Err(ETIMEDOUT) {
+            self.0.timed_out.store(true, Relaxed);
+        }
+        // What ended the wait may have been the late reply to another command.
+        if self.has_timed_out() {
+            buffer.put_at_risk();
+        }
+        result
     }
 }
 

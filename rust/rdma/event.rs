@@ -231,7 +231,8 @@ impl CqSink {
         if !self.for_user && !self.pass() {
             return;
         }
-        // SAFETY: By the type invariant the CQ is live, and by its gate the handler is ready.
+        // SAFETY: By the type invariant the CQ is live. A process's has its handler from the start,
+        // and the kernel's has it once the gate lets a call pass.
         self.deliver(|cq| unsafe {
             // The core may set the handler after the CQ has been made.
             if let Some(handler) = (&raw const (*cq).comp_handler).read_volatile() {

@@ -13,6 +13,7 @@ use selftests::{Errno::*, PAGE, PATIENCE, Pages, sys::*, system_page, test, wait
 
 pub const TESTS: &[Test] = &[
     test!(commands_time_out_and_a_reset_releases_their_pages),
+    test!(a_late_reply_is_not_taken_for_the_next),
     test!(removal_of_a_dead_device_ends),
 ];
 
@@ -73,6 +74,23 @@ fn commands_time_out_and_a_reset_releases_their_pages() -> Outcome {
     let mut events = std::iter::from_fn(|| context.next_event(PATIENCE));
     assert!(events.any(|event| event.kind == IBV_EVENT_DEVICE_FATAL));
     assert_eq!(pinned_pages(), 0);
+    Ok(())
+}
+
+fn a_late_reply_is_not_taken_for_the_next() -> Outcome {
+    let Session { context, .. } = &Session::rdma()?;
+    end_the_periodic_query();
+    ADAPTER.sim.delay(8_000_000)?;
+    ADAPTER.raise(&[Event::command_timeout(100)]);
+    assert_eq!(context.alloc_pd().err(), Some(ETIMEDOUT));
+
+    // mana.ko now shows no sign of the time-out, and the only reply to come names the first PD.
+    ADAPTER.raise(&[Event::command_timeout(30_000)]);
+    always(Fault::Silence, None)?;
+    let second = context.alloc_pd();
+    ADAPTER.sim.defaults()?;
+    reset_function();
+    assert_eq!(second.err(), Some(EIO));
     Ok(())
 }
 
