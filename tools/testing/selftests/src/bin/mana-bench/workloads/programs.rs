@@ -40,11 +40,11 @@ fn perftest(command: &str, size: usize, microseconds: fn(f64) -> f64) -> Outcome
 }
 
 fn latency() -> Outcome<Reading> {
-    perftest("ib_read_lat -n 500", 2, |typical| typical)
+    perftest("ib_read_lat -n 5000", 2, |typical| typical)
 }
 
 fn bandwidth() -> Outcome<Reading> {
-    perftest("ib_write_bw -n 1000 -N", 65536, |million_per_second| {
+    perftest("ib_write_bw -n 30000 -N", 65536, |million_per_second| {
         million_per_second.recip()
     })
 }
