@@ -20,10 +20,10 @@ entry() {
 
 inputs() {
 	case $1 in
-	build-root) echo "$SERIES" && packages build && recipe fetch-linux ;;
+	build-root) echo "$SERIES" && packages build && recipe roots && recipe fetch-linux ;;
 	cross-root) inputs build-root && packages cross ;;
-	guest-root | arm64-root) packages guest ;;
-	debian-root) inputs source && packages debian && dependencies ;;
+	guest-root | arm64-root) packages guest && recipe roots ;;
+	debian-root) inputs source && packages debian && dependencies && recipe roots ;;
 	python-linters) packages python && pip3 --version ;;
 	source) cat "$(entry build-root)/opt/linux/versions" ;;
 	stock-kernel) inputs source && recipe kernel ;;
