@@ -70,7 +70,8 @@ qemu() {
 	local emulator cmdline
 	if [ "$KERNEL" = arm64 ]; then arm64; else x86_64; fi
 	cmdline+=" loglevel=5 panic=-1 oops=panic log_buf_len=4M mitigations=off"
-	exec chrt "--$POLICY" 0 "${emulator[@]}" -nodefaults -display none -no-reboot -smp "$CPUS" \
+	[ "$POLICY" = inherit ] || emulator=(chrt --batch 0 "${emulator[@]}")
+	exec "${emulator[@]}" -nodefaults -display none -no-reboot -smp "$CPUS" \
 		-m 4G -M memory-backend=ram -object memory-backend-memfd,id=ram,size=4G,share=on \
 		-kernel /kernel/vmlinuz -serial file:/tmp/console "${devices[@]}" \
 		-device virtio-serial-pci -chardev socket,id=simctl,path=/tmp/simctl \
