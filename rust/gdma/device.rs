@@ -159,8 +159,8 @@ impl Device {
         unsafe { (&raw const (*self.channel()).hwc_timeout).read_volatile() }
     }
 
-    /// Tells whether a command of the function has timed out. Its reply may still come, and mana.ko
-    /// would take that for the reply to a later command.
+    /// Tells whether this device has seen that a command of the function timed out. Its reply may
+    /// still come, and mana.ko would take that for the reply to a later command.
     #[inline]
     pub fn has_timed_out(&self) -> bool {
         // mana.ko shortens its timeout after one, but the device can set it again.
@@ -193,7 +193,8 @@ impl Device {
         let (request_len, reply_len) = (request.len().try_into()?, reply.len().try_into()?);
         let mut buffer = self.0.replies.lock();
         // SAFETY: By the type invariant. `request` is only read during the call, and `bytes` stays
-        // valid for `reply_len` bytes for as long as mana.ko may write to it.
+        // valid for `reply_len` bytes until the call returns, which is all that mana.ko asks. As it
+        // can write later all the same, `bytes` is kept until unbind, or for good after a timeout.
         let result = buffer.lend(reply, |bytes| unsafe {
             let request = request.as_ptr().cast();
             to_result(bindings::mana_gd_send_request(
