@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/cpumask.h>
 #include <linux/dmapool.h>
 #include <linux/kmemleak.h>
 #include <linux/mm.h>
@@ -27,6 +28,11 @@ void shim_ratelimit_default_init(struct ratelimit_state *state)
 struct dma_pool *shim_dma_pool_create(const char *name, struct device *dev, size_t size)
 {
 	return dma_pool_create(name, dev, size, size, 0);
+}
+
+unsigned int shim_num_online_cpus(void)
+{
+	return num_online_cpus();
 }
 
 void shim_kmemleak_not_leak(const void *ptr)

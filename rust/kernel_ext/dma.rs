@@ -70,6 +70,18 @@ impl Ring {
         unsafe { self.word(offset).write_volatile(value) }
     }
 
+    /// Moves all words round, so that the one that holds the byte at `offset` comes first.
+    pub fn rotate_left(&self, offset: usize) {
+        let (middle, end) = ((offset & (self.len - 1)) / WORD, self.len / WORD);
+        for mut words in [0..middle, middle..end, 0..end] {
+            while let (Some(low), Some(high)) = (words.next(), words.next_back()) {
+                let saved = self.read(low * WORD);
+                self.write(low * WORD, self.read(high * WORD));
+                self.write(high * WORD, saved);
+            }
+        }
+    }
+
     #[inline]
     fn locate(&self, offset: usize) -> (&Coherent<[u64]>, usize) {
         let offset = offset & (self.len - 1);

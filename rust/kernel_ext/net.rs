@@ -21,6 +21,15 @@ use rdma_bindings as bindings;
 /// An Ethernet address, in the order of the wire.
 pub type MacAddress = [u8; 6];
 
+/// Returns the kernel's own random key for receive-side scaling.
+pub fn rss_key<const N: usize>() -> [u8; N] {
+    const { assert!(N <= bindings::NETDEV_RSS_KEY_LEN as usize) };
+    let mut key = [0; N];
+    // SAFETY: `key` has `N` bytes, and so has the kernel's.
+    unsafe { bindings::netdev_rss_key_fill(key.as_mut_ptr().cast(), N) };
+    key
+}
+
 /// A `struct net_device`. It cannot be unregistered while it has an [`ARef`].
 #[repr(transparent)]
 pub struct NetDevice(Opaque<bindings::net_device>);

@@ -9,6 +9,12 @@ use rdma_bindings as bindings;
 /// The UDP port that packets are sent to.
 pub const UDP_PORT: u16 = bindings::ROCE_V2_UDP_DPORT as u16;
 
+/// The size of the routing header that a datagram's receive buffer starts with.
+pub const GRH_BYTES: u32 = size_of::<bindings::ib_grh>() as u32;
+
+/// The size of every management datagram.
+pub const MAD_BYTES: u32 = bindings::IB_MGMT_MAD_SIZE;
+
 c_enum! {
     /// The largest payload of a packet.
     Mtu {
@@ -80,6 +86,8 @@ pub struct Path {
     pub flow_label: u32,
     pub hop_limit: u8,
     pub traffic_class: u8,
+    /// The id of the VLAN that `source` is an address of.
+    pub vlan: Option<u16>,
     /// Where `source` is in the GID table of `port`.
     pub source_index: u8,
     pub service_level: u8,
@@ -122,6 +130,12 @@ impl Path {
                 raw.__bindgen_anon_1.roce.dmac,
             )
         };
+        // Any id from 4095 on stands for none, and 0 tags only a priority.
+        let mut vlan = 0;
+        // SAFETY: The entry is live and not null. A failure leaves `vlan` as it is.
+        unsafe {
+            bindings::rdma_read_gid_l2_fields(raw.grh.sgid_attr, &mut vlan, core::ptr::null_mut())
+        };
         Ok(Self {
             source,
             destination,
@@ -129,6 +143,7 @@ impl Path {
             flow_label: raw.grh.flow_label & bindings::IB_GRH_FLOWLABEL_MASK,
             hop_limit: raw.grh.hop_limit,
             traffic_class: raw.grh.traffic_class,
+            vlan: Some(vlan).filter(|id| (1..4095).contains(id)),
             source_index: raw.grh.sgid_index,
             service_level: raw.sl,
             port: raw.port_num.try_into()?,

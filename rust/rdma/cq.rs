@@ -4,6 +4,7 @@
 
 use crate::{
     completion::Completions,
+    cq_pool,
     details::Details,
     device::{driver, Device},
     event::{CqSink, Deferred, Owner, WithSink},
@@ -16,7 +17,7 @@ use rdma_bindings as bindings;
 
 /// What a new CQ is asked to be.
 pub struct CqInit {
-    /// The least number of entries; not zero.
+    /// The least number of entries; not zero. It may be above `max_cqe`.
     pub entries: u32,
     /// Which interrupt it uses; below the device's number of completion vectors.
     pub vector: u16,
@@ -110,8 +111,13 @@ unsafe extern "C" fn create_cq<D: Device>(
         if attributes.cqe == 0 {
             return Err(EINVAL);
         }
+        let too_few = match user {
+            Some(_) => 0,
+            // SAFETY: By the core's contract.
+            None => unsafe { cq_pool::insufficient_room(cq) },
+        };
         let init = CqInit {
-            entries: attributes.cqe,
+            entries: attributes.cqe.max(too_few.saturating_add(1)),
             // Kernel consumers count on the driver to wrap this.
             vector: attributes
                 .comp_vector

@@ -9,7 +9,7 @@ use rdma_bindings as bindings;
 mod ops;
 pub(crate) use ops::{install, mapped};
 
-/// The rights of a memory region or a QP: `enum ib_access_flags`, less the optional flags.
+/// The rights of a memory region: `enum ib_access_flags`, less the optional flags.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Access(u32);
 

@@ -4,7 +4,6 @@
 
 use crate::{
     address::{Mtu, Path},
-    mr::Access,
     qp::QpType,
 };
 use kernel::prelude::*;
@@ -64,7 +63,7 @@ pub struct QpAttributes {
     pub state: QpState,
     pub path: Option<Path>,
     pub path_mtu: Option<Mtu>,
-    pub access: Access,
+    pub access: u32,
     pub qkey: u32,
     pub rq_psn: u32,
     pub sq_psn: u32,
@@ -86,7 +85,7 @@ impl QpAttributes {
             cur_qp_state: self.state.into(),
             ah_attr: self.path.map(Path::to_raw).unwrap_or_default(),
             path_mtu: self.path_mtu.map_or(0, u32::from),
-            qp_access_flags: self.access.raw(),
+            qp_access_flags: self.access as c_int,
             qkey: self.qkey,
             rq_psn: self.rq_psn,
             sq_psn: self.sq_psn,
@@ -104,7 +103,7 @@ impl QpAttributes {
     }
 }
 
-/// A change to some attributes. Each value fits its field in the InfiniBand specification.
+/// A change to some attributes. A number may be wider than its field in a packet.
 pub struct QpChange {
     mask: u32,
     values: QpAttributes,
@@ -133,15 +132,31 @@ impl QpChange {
         }
     }
 
+    /// Returns the change with which the core has a datagram QP go on after a failed send.
+    pub fn after_send_error() -> Self {
+        Self {
+            mask: bindings::IB_QP_STATE | bindings::IB_QP_CUR_STATE,
+            assumed_state: Some(QpState::SendError),
+            ..Self::to_state(QpState::ReadyToSend)
+        }
+    }
+
+    /// Returns the changes with which the core takes a GSI QP from reset to sending.
+    pub fn gsi_start(qkey: u32, sq_psn: u32) -> [Self; 3] {
+        let states = [QpState::Init, QpState::ReadyToReceive, QpState::ReadyToSend];
+        let [mut init, receive, mut send] = states.map(Self::to_state);
+        init.mask |= bindings::IB_QP_PKEY_INDEX | bindings::IB_QP_QKEY;
+        init.values.qkey = qkey;
+        send.mask |= bindings::IB_QP_SQ_PSN;
+        send.values.sq_psn = sq_psn;
+        [init, receive, send]
+    }
+
     /// # Safety
     ///
     /// `raw` and `mask` are the arguments of a `modify_qp` that is in progress.
     #[inline]
     pub(crate) unsafe fn from_raw(raw: *const bindings::ib_qp_attr, mask: u32) -> Result<Self> {
-        fn fit<T: Into<u32> + Copy>(value: T, bits: u32) -> Result<T> {
-            (value.into() >> bits == 0).then_some(value).ok_or(EINVAL)
-        }
-
         let mut values = QpAttributes::default();
         let mut assumed_state = None;
         // SAFETY: By the caller's promise. Consumers initialise only the fields in the mask, and no
@@ -151,24 +166,20 @@ impl QpChange {
                 IB_QP_STATE => state = (*raw).qp_state.try_into()?,
                 IB_QP_AV => path = Some(Path::from_raw(&(*raw).ah_attr)?),
                 IB_QP_PATH_MTU => path_mtu = Some((*raw).path_mtu.try_into()?),
-                IB_QP_ACCESS_FLAGS => access = Access::new((*raw).qp_access_flags)?,
+                IB_QP_ACCESS_FLAGS => access = (*raw).qp_access_flags as u32,
                 IB_QP_QKEY => qkey = (*raw).qkey,
-                IB_QP_RQ_PSN => rq_psn = fit((*raw).rq_psn, 24)?,
-                IB_QP_SQ_PSN => sq_psn = fit((*raw).sq_psn, 24)?,
-                IB_QP_DEST_QPN => dest_qp_num = fit((*raw).dest_qp_num, 24)?,
+                IB_QP_RQ_PSN => rq_psn = (*raw).rq_psn,
+                IB_QP_SQ_PSN => sq_psn = (*raw).sq_psn,
+                IB_QP_DEST_QPN => dest_qp_num = (*raw).dest_qp_num,
                 IB_QP_RATE_LIMIT => rate_limit = (*raw).rate_limit,
                 IB_QP_PORT => port = (*raw).port_num.try_into()?,
                 IB_QP_MAX_QP_RD_ATOMIC => max_rd_atomic = (*raw).max_rd_atomic,
                 IB_QP_MAX_DEST_RD_ATOMIC => max_dest_rd_atomic = (*raw).max_dest_rd_atomic,
-                IB_QP_MIN_RNR_TIMER => min_rnr_timer = fit((*raw).min_rnr_timer, 5)?,
-                IB_QP_TIMEOUT => timeout = fit((*raw).timeout, 5)?,
-                IB_QP_RETRY_CNT => retry_cnt = fit((*raw).retry_cnt, 3)?,
-                IB_QP_RNR_RETRY => rnr_retry = fit((*raw).rnr_retry, 3)?,
+                IB_QP_MIN_RNR_TIMER => min_rnr_timer = (*raw).min_rnr_timer,
+                IB_QP_TIMEOUT => timeout = (*raw).timeout,
+                IB_QP_RETRY_CNT => retry_cnt = (*raw).retry_cnt,
+                IB_QP_RNR_RETRY => rnr_retry = (*raw).rnr_retry,
             });
-            // A port has one partition key.
-            if mask & bindings::IB_QP_PKEY_INDEX != 0 && (*raw).pkey_index != 0 {
-                return Err(EINVAL);
-            }
             if mask & bindings::IB_QP_CUR_STATE != 0 {
                 assumed_state = Some((*raw).cur_qp_state.try_into()?);
             }
@@ -224,14 +235,15 @@ impl QpChange {
             IB_QP_RETRY_CNT => retry_cnt = new.retry_cnt,
             IB_QP_RNR_RETRY => rnr_retry = new.rnr_retry,
         });
-        let (from, to) = (before.state.into(), after.state.into());
+        // A failed send shows in a completion, so the caller may know of that state first.
+        let from = match (before.state, self.assumed_state) {
+            (QpState::ReadyToSend | QpState::Error, Some(state @ QpState::SendError)) => state,
+            (state, _) => state,
+        };
+        let (from, to) = (from.into(), after.state.into());
         // SAFETY: The states and the type index the core's table, and each is a valid value.
         let allowed = unsafe { bindings::ib_modify_qp_is_ok(from, to, kind.into(), self.mask) };
-        if !allowed
-            || self
-                .assumed_state
-                .is_some_and(|state| state != before.state)
-        {
+        if !allowed {
             return Err(EINVAL);
         }
         if after.state == QpState::Reset {

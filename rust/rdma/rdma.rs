@@ -48,6 +48,7 @@ pub mod completion;
 pub mod context;
 pub mod counters;
 pub mod cq;
+mod cq_pool;
 pub mod details;
 pub mod device;
 pub mod event;

@@ -24,8 +24,8 @@ struct FlushGsi(Arc<Function>);
 
 impl Run for FlushGsi {
     fn run(task: &Task<Self>) {
-        if let Some(gsi) = task.0.queues.find(GSI_QUEUE) {
-            events::fail(&gsi);
+        if let Some(gsi) = task.0.roce_queues.find(GSI_QUEUE) {
+            events::abandon(&gsi);
         }
     }
 }

@@ -10,6 +10,7 @@ mod cursor;
 mod datagram;
 mod fifo;
 pub(crate) mod layout;
+pub(crate) mod lengths;
 pub(crate) mod poller;
 pub(crate) mod queues;
 mod receive;

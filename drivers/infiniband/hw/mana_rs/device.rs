@@ -4,6 +4,7 @@
 
 use crate::{
     counters,
+    datapath::lengths::Lengths,
     hw::{adapter::Adapter, caps::Caps, channel::Channel, doorbell::Page, vport::Ports},
     verbs::{self, ah::AddressPool},
     wire::{adapter::feature, MAX_MESSAGE},
@@ -24,6 +25,7 @@ pub(crate) struct Roce {
     pub(crate) adapter: Arc<Adapter>,
     pub(crate) addresses: Arc<AddressPool>,
     pub(crate) kernel_page: gdma::Doorbell,
+    pub(crate) lengths: Arc<Lengths>,
     ports: KVec<gdma::Port>,
 }
 
@@ -33,6 +35,7 @@ impl Roce {
         let mut roce = Self {
             addresses: AddressPool::new(c"mana_rs_av", device.clone())?,
             kernel_page: gdma::Doorbell::new(device)?,
+            lengths: Arc::new(Lengths::new(), GFP_KERNEL)?,
             adapter: Adapter::new(channel, caps)?,
             ports: KVec::new(),
         };

@@ -140,20 +140,24 @@ impl Connection {
             verb,
             len,
             sges: count,
-            signaled: wr.signaled,
             solicited: wr.solicited,
             fenced: wr.fenced,
             after_memory: core::mem::take(&mut self.after_memory),
         };
         let (size, mtu) = (self.format.slot_size, self.mtu.bytes());
-        ring.push(&transfer.encode(size, mtu, at), sges, size);
+        let position = ring.push(&transfer.encode(size, mtu, at), sges, size);
         self.ssn = self.ssn.wrapping_add(1);
         let span = Span {
             lane: Lane::Packets,
             numbers: len.div_ceil(mtu).max(1),
             barrier: false,
         };
-        Ok(Posted { span, opcode, len })
+        Ok(Posted {
+            span,
+            opcode,
+            len,
+            position,
+        })
     }
 
     fn key_operation(
@@ -170,7 +174,7 @@ impl Connection {
             signaled: wr.signaled,
             fenced: wr.fenced,
         };
-        self.memory.push(
+        let position = self.memory.push(
             &request.encode(at),
             wqe::sge_list(list, 1)?.0,
             extended::MEMORY_SIZE,
@@ -189,6 +193,7 @@ impl Connection {
             span,
             opcode,
             len: 0,
+            position,
         })
     }
 }

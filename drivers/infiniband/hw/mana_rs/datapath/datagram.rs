@@ -55,7 +55,7 @@ pub(super) fn write(
         fenced: wr.fenced,
         solicited: wr.solicited,
     };
-    ring.push(&datagram.encode(), sges, entry_size(count));
+    let position = ring.push(&datagram.encode(), sges, entry_size(count));
     let span = Span {
         lane: Lane::Packets,
         numbers: 1,
@@ -65,5 +65,6 @@ pub(super) fn write(
         span,
         opcode: Opcode::Send,
         len: 0,
+        position,
     })
 }

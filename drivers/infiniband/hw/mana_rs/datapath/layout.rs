@@ -64,13 +64,19 @@ impl Layout {
     /// Lays out a UD or GSI QP.
     pub(crate) fn datagram(
         device: &Mana,
-        caps: QpCaps,
+        mut caps: QpCaps,
         kind: QpType,
         port: gdma::Port,
     ) -> Result<Self> {
+        let send_size = datagram::entry_size(caps.max_send_sge);
+        if kind == QpType::Gsi {
+            // Fewer sends at once are better than no connection manager.
+            caps.max_send_wr =
+                (caps.max_send_wr).min(device.caps.ring_limit(Slot::Send) / send_size);
+        }
         let (sends, receives) = (caps.max_send_wr, caps.max_recv_wr);
         let sizes = [
-            (Slot::Send, sends, datagram::entry_size(caps.max_send_sge)),
+            (Slot::Send, sends, send_size),
             (Slot::Receive, receives, receive_size(caps.max_recv_sge)),
         ];
         Ok(Self {
@@ -83,6 +89,9 @@ impl Layout {
 
     /// Lays out an RC QP.
     pub(crate) fn connected(device: &Mana, caps: QpCaps) -> Result<Self> {
+        if caps.max_send_sge > device.caps.attributes.max_send_sge {
+            return Err(EINVAL);
+        }
         let format = Format {
             slot_size: extended::slot_size(caps.max_send_sge),
             max_sges: caps.max_send_sge,
@@ -108,6 +117,14 @@ impl Layout {
             caps,
             transport: Transport::Rc { flags, send_slot },
         })
+    }
+
+    pub(super) fn kind(&self) -> QpType {
+        match self.transport {
+            Transport::Datagram(kind) => kind,
+            Transport::Rc { .. } => QpType::Rc,
+            Transport::Uc => QpType::Uc,
+        }
     }
 
     /// Returns the rings for the device's QP to hold.

@@ -24,7 +24,10 @@ use kernel::{
     },
 };
 use kernel_ext::{dma::Ring, xarray::IrqXArray};
-use rdma::{completion::Completions, event::CqSink};
+use rdma::{
+    completion::Completions,
+    event::{CqSink, QpEvent},
+};
 
 struct Reader {
     cursor: Cursor,
@@ -214,7 +217,10 @@ impl Poller {
                     .filter(|qp| qp.is_first_key(key))
                     .map(|qp| qp.sink.clone());
                 drop(qps);
-                qp.as_deref().and_then(events::fail_fatally);
+                if let Some(qp) = qp {
+                    events::abandon(&qp);
+                    qp.raise(QpEvent::Fatal);
+                }
                 next = key + 1;
             }
         }

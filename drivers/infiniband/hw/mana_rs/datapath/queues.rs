@@ -2,8 +2,11 @@
 
 //! A kernel QP's two sides, and its ties to its CQs.
 
+mod restart;
+
 use super::{
     layout::Layout,
+    lengths::Lengths,
     poller::{Admission, Poller},
     receive::ReceiveQueue,
     send::SendQueue,
@@ -11,11 +14,10 @@ use super::{
     Mode,
 };
 use crate::{
-    device::Mana,
+    device::{Mana, Roce},
     hw::{
         self,
         events::{self, QpSink},
-        qp::Transport,
     },
     wire::{
         cqe::{Body, Source},
@@ -36,6 +38,7 @@ use kernel::{
 use rdma::{
     completion::{Completions, Status},
     event::QpEvent,
+    qp::QpType,
     qp_attr::{QpAttributes, QpState},
     wr::{RecvChain, SendChain},
 };
@@ -116,7 +119,8 @@ pub(crate) struct Queues {
     receive: Side<ReceiveQueue>,
     pub(super) sink: Arc<QpSink>,
     page: Doorbell,
-    connected: bool,
+    lengths: Arc<Lengths>,
+    kind: QpType,
 }
 
 impl Queues {
@@ -168,7 +172,7 @@ impl Queues {
     /// Returns the errors that have not been reported yet.
     pub(crate) fn take_failures(&self) -> impl Iterator<Item = Failure> {
         let event = |code: ErrorCode| {
-            if self.connected {
+            if self.kind == QpType::Rc {
                 code.meaning().event
             } else {
                 QpEvent::Fatal
@@ -211,8 +215,9 @@ impl Queues {
         cqe: &Body,
         out: &mut Completions<'_>,
     ) -> Leftover {
+        let connected = self.kind == QpType::Rc;
         let slot = match source.is_send {
-            _ if self.connected => cqe.rc_slot().unwrap_or(source.rc_slot()),
+            _ if connected => cqe.rc_slot().unwrap_or(source.rc_slot()),
             true => Slot::Send,
             false => Slot::Receive,
         };
@@ -222,21 +227,29 @@ impl Queues {
         };
         if !core::ptr::eq(cq, &**own_cq) {
             // Its completion would reach the wrong consumer, and without it the QP is stuck.
-            events::fail(&self.sink);
+            events::abandon(&self.sink);
             return Leftover::Nothing;
         }
-        if let Some((error, at)) = cqe.error() {
-            return self.take_error(slot, error, at, out);
+        match cqe.error() {
+            Some((error, at)) if connected => return self.take_error(slot, error, at, out),
+            Some((error, _)) => return self.take_datagram_error(slot, error, out),
+            None if !connected && source.is_send && cqe.datagram_sent() != ErrorCode::NONE => {
+                return self.take_datagram_error(slot, cqe.datagram_sent(), out)
+            }
+            None => {}
         }
         match slot {
-            Slot::Receive if self.connected => {
+            Slot::Receive if connected => {
                 self.receive.queue.lock().take_message(cqe, &self.sink, out)
             }
-            Slot::Receive => self
-                .receive
-                .queue
-                .lock()
-                .take_datagram(cqe, &self.sink, out),
+            Slot::Receive => {
+                let length = |reported, room| match self.kind {
+                    QpType::Gsi => self.lengths.of_mad(reported, room),
+                    _ => self.lengths.of_datagram(reported, room),
+                };
+                let mut queue = self.receive.queue.lock();
+                queue.take_datagram(cqe, length, &self.sink, out);
+            }
             Slot::Responses => {}
             Slot::Send | Slot::Memory | Slot::Reads => {
                 let mut queue = self.send.queue.lock();
@@ -249,6 +262,36 @@ impl Queues {
         Leftover::Nothing
     }
 
+    /// The device may or may not go on after a datagram has failed. So that one alone ends here,
+    /// and the QP's deferred work sees to the rest.
+    #[cold]
+    fn take_datagram_error(
+        &self,
+        slot: Slot,
+        error: ErrorCode,
+        out: &mut Completions<'_>,
+    ) -> Leftover {
+        let mut leftover = Leftover::Nothing;
+        if slot == Slot::Send {
+            let mut queue = self.send.queue.lock();
+            queue.finish_datagram(error);
+            self.send.error.record(error);
+            if queue.report(&self.sink, out, false) {
+                leftover = Leftover::Sends(self.send.key);
+            }
+        } else {
+            let mut queue = self.receive.queue.lock();
+            match self.kind {
+                // The core drops an empty MAD and posts its buffer again, but never a failed one.
+                QpType::Gsi => queue.return_unused(&self.sink, out),
+                _ => queue.fail_one(error, &self.sink, out),
+            }
+            self.receive.error.record(error);
+        }
+        events::fail(&self.sink);
+        leftover
+    }
+
     #[cold]
     fn take_error(
         &self,
@@ -257,12 +300,6 @@ impl Queues {
         at: u32,
         out: &mut Completions<'_>,
     ) -> Leftover {
-        // A completion must not look like a success because the device gave no reason.
-        let error = if error == ErrorCode::NONE {
-            ErrorCode::UNSTATED
-        } else {
-            error
-        };
         let key = if let Slot::Receive | Slot::Responses = slot {
             let mut queue = self.receive.queue.lock();
             queue.fail_one(error, &self.sink, out);
@@ -312,9 +349,9 @@ impl Attached {
         [send_cq, receive_cq]: [&Arc<Poller>; 2],
         signal_all: bool,
         sink: &Arc<QpSink>,
-        page: &Doorbell,
+        roce: &Roce,
     ) -> Result<Self> {
-        let connected = matches!(layout.transport, Transport::Rc { .. });
+        let kind = layout.kind();
         let (send, receive) = layout.into_sides(qp, signal_all)?;
         let key = |slot, is_send| {
             Source {
@@ -337,8 +374,9 @@ impl Attached {
                 error: FirstError::new(),
             }),
             sink: sink.clone(),
-            page: page.clone(),
-            connected,
+            page: roce.kernel_page.clone(),
+            lengths: roce.lengths.clone(),
+            kind,
         });
         let queues = Arc::pin_init(queues, GFP_KERNEL)?;
 

@@ -120,19 +120,41 @@ impl ReceiveQueue {
         }
     }
 
-    /// Completes the oldest request with a datagram. `out` must have room.
+    /// Completes the oldest request with a datagram. `out` must have room. `length` makes its real
+    /// length of the one that the device reports and the size of its buffers.
     #[inline]
-    pub(super) fn take_datagram(&mut self, cqe: &Body, qp: &QpSink, out: &mut Completions<'_>) {
-        let (len, source) = cqe.datagram_received();
-        self.complete(
-            qp,
-            out,
-            &Completion {
-                len,
-                source_qp: Some(source),
-                ..EMPTY
-            },
-        );
+    pub(super) fn take_datagram(
+        &mut self,
+        cqe: &Body,
+        length: impl FnOnce(u32, u32) -> u32,
+        qp: &QpSink,
+        out: &mut Completions<'_>,
+    ) {
+        let Some(oldest) = self.requests.front() else {
+            return;
+        };
+        let (reported, source) = cqe.datagram_received();
+        let completion = Completion {
+            len: length(reported, oldest.room),
+            source_qp: Some(source),
+            ..EMPTY
+        };
+        self.complete(qp, out, &completion);
+    }
+
+    /// Completes the oldest request as a success with no bytes. `out` must have room.
+    pub(super) fn return_unused(&mut self, qp: &QpSink, out: &mut Completions<'_>) {
+        self.complete(qp, out, &EMPTY);
+    }
+
+    pub(super) fn hold(&mut self) {
+        self.ring.hold();
+    }
+
+    /// Gives the device all requests again.
+    pub(super) fn replay(&mut self, page: &Doorbell) {
+        let first = self.requests.front();
+        self.ring.replay(first.map(|first| first.position), page);
     }
 
     /// Completes the oldest request with a message, unless the CQE is stale. `out` must have room.

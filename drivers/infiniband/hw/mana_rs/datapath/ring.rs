@@ -22,9 +22,12 @@ pub(super) struct WorkRing {
     memory: Arc<Ring>,
     pub(super) id: u32,
     bell: Bell,
-    /// How many bytes have been posted, modulo 2^32.
+    /// How many bytes have been posted since the device started the ring, modulo 2^32.
     position: u32,
+    /// How many had been finished with before that, if it started over with [`WorkRing::replay`].
+    origin: u32,
     unannounced: u32,
+    held: bool,
 }
 
 impl WorkRing {
@@ -34,11 +37,13 @@ impl WorkRing {
             id,
             bell,
             position: 0,
+            origin: 0,
             unannounced: 0,
+            held: false,
         }
     }
 
-    /// Writes an entry that takes `size` bytes, and returns where it starts.
+    /// Writes an entry that takes `size` bytes, and returns how many bytes came before it.
     #[inline(always)]
     pub(super) fn push(&mut self, head: &[u64], sges: &[Sge], size: u32) -> u32 {
         let start = self.position;
@@ -55,7 +60,7 @@ impl WorkRing {
         }
         self.position = start.wrapping_add(size);
         self.unannounced += 1;
-        start
+        start.wrapping_add(self.origin)
     }
 
     /// Tells whether one more entry would be too many for a doorbell to count.
@@ -69,7 +74,7 @@ impl WorkRing {
         let count = core::mem::take(&mut self.unannounced);
         let value = |count| doorbell::work(self.id, self.position, count);
         match self.bell {
-            _ if count == 0 => {}
+            _ if count == 0 || self.held => {}
             Bell::Send => page.ring::<{ doorbell::SEND }>(value(0)),
             Bell::Receive => page.ring::<{ doorbell::RECEIVE }>(value(0)),
             Bell::CountedReceive => {
@@ -80,6 +85,21 @@ impl WorkRing {
 
     /// Starts over, as the device does when its QP is reset.
     pub(super) fn rewind(&mut self) {
-        self.position = 0;
+        (self.position, self.origin, self.held) = (0, 0, false);
+    }
+
+    /// Tells the device of no entry until the ring starts over.
+    pub(super) fn hold(&mut self) {
+        self.held = true;
+    }
+
+    /// Starts over with the entry that [`WorkRing::push`] put at `first`, and those after it.
+    pub(super) fn replay(&mut self, first: Option<u32>, page: &Doorbell) {
+        let finished = first.map_or(self.position, |first| first.wrapping_sub(self.origin));
+        self.memory.rotate_left(finished as usize);
+        self.origin = self.origin.wrapping_add(finished);
+        self.position = self.position.wrapping_sub(finished);
+        (self.unannounced, self.held) = (first.is_some().into(), false);
+        self.ring(page);
     }
 }

@@ -15,6 +15,7 @@ use crate::{
     wire::{
         cqe::{Body, Report},
         error_code::ErrorCode,
+        MASK_24,
     },
 };
 use gdma::Doorbell;
@@ -32,6 +33,8 @@ pub(super) struct Posted {
     pub(super) span: Span,
     pub(super) opcode: Opcode,
     pub(super) len: u32,
+    /// Where its entry starts.
+    pub(super) position: u32,
 }
 
 impl Posted {
@@ -44,6 +47,7 @@ impl Posted {
         },
         opcode: Opcode::Send,
         len: 0,
+        position: 0,
     };
 }
 
@@ -51,6 +55,7 @@ struct Request {
     id: WrId,
     opcode: Opcode,
     len: u32,
+    position: u32,
 }
 
 pub(super) enum Sender {
@@ -138,7 +143,7 @@ impl SendQueue {
     #[inline]
     pub(super) fn advance(&mut self, cqe: &Body, page: &Doorbell) {
         let Sender::Connected(connection) = &self.sender else {
-            return self.tracker.finish_one(cqe.datagram_sent());
+            return self.finish_datagram(ErrorCode::NONE);
         };
         match cqe.report() {
             Some(Report::Acknowledged(psn)) => self.tracker.reach(Lane::Packets, psn + 1),
@@ -151,12 +156,29 @@ impl SendQueue {
         }
     }
 
-    /// Takes note that the device has stopped at number `at` of `lane`.
+    /// Takes note that the oldest datagram has been sent, or could not be.
+    #[inline]
+    pub(super) fn finish_datagram(&mut self, outcome: ErrorCode) {
+        self.tracker.finish_one(outcome);
+    }
+
+    pub(super) fn hold(&mut self) {
+        self.ring.hold();
+    }
+
+    pub(super) fn first_unfinished_psn(&self) -> u32 {
+        self.tracker.finished().psn as u32 & MASK_24
+    }
+
+    /// Gives the device the unfinished datagrams again.
+    pub(super) fn replay(&mut self, page: &Doorbell) {
+        let first = self.tracker.first_unfinished();
+        self.ring.replay(first.map(|first| first.position), page);
+    }
+
+    /// Takes note that the device has stopped a connection at number `at` of `lane`.
     pub(super) fn stop(&mut self, lane: Lane, at: u32, error: ErrorCode) {
-        // Each datagram before the failed one has had a CQE of its own.
-        if let Sender::Connected(_) = self.sender {
-            self.tracker.reach(lane, at);
-        }
+        self.tracker.reach(lane, at);
         self.tracker.stop(lane, error);
         self.mode = Mode::Flushing;
     }
@@ -168,7 +190,10 @@ impl SendQueue {
             if out.is_full() {
                 return true;
             }
-            let Some(Request { id, opcode, len }) = self.tracker.pop() else {
+            let Some(Request {
+                id, opcode, len, ..
+            }) = self.tracker.pop()
+            else {
                 break;
             };
             let (status, vendor_error) = (outcome.status(), outcome.0.into());
@@ -199,9 +224,14 @@ fn accept(
         if tracker.is_full() {
             return Err(ENOMEM);
         }
-        let (Posted { span, opcode, len }, signaled) = (write(&wr, tracker.posted())?, wr.signaled);
-        let id = offer.accept();
-        tracker.push(Request { id, opcode, len }, span, signaled);
+        let (posted, signaled) = (write(&wr, tracker.posted())?, wr.signaled);
+        let request = Request {
+            id: offer.accept(),
+            opcode: posted.opcode,
+            len: posted.len,
+            position: posted.position,
+        };
+        tracker.push(request, posted.span, signaled);
     }
     Ok(())
 }

@@ -107,6 +107,16 @@ impl<T> Tracker<T> {
         self.posted
     }
 
+    pub(super) fn finished(&self) -> Progress {
+        self.finished
+    }
+
+    pub(super) fn first_unfinished(&mut self) -> Option<&T> {
+        let mut entries = self.entries.iter_mut();
+        let entry = entries.find(|entry| !entry.is_finished(&self.finished))?;
+        Some(&entry.request)
+    }
+
     #[inline]
     pub(super) fn push(&mut self, request: T, span: Span, signaled: bool) {
         let Span {

@@ -28,7 +28,10 @@ const LARGE_PAGE_SIZES: u64 = (SZ_4M | SZ_1G | SZ_2G) as u64;
 /// What libmana adds to the end of an RC send queue, for the device to roll back from.
 const ROLLBACK_BLOCK: u32 = 16;
 
-/// Limits of the Ethernet device that it does not report.
+/// For a ring whose limit the device does not report. Past this, sizes overflow a signed field.
+pub(crate) const LARGEST_RING: u32 = SZ_1G as u32;
+
+/// What `mana_ib` reports for the Ethernet device, which itself does not.
 const ETHERNET_RING_BYTES: u32 = SZ_1M as u32;
 const ETHERNET_PDS: u32 = 0x6000;
 const ETHERNET_SEND_SGES: u32 = 30;
@@ -37,17 +40,16 @@ const ETHERNET_SEND_SGES: u32 = 30;
 const RECEIVE_SGES: u32 = 15;
 const KERNEL_SEND_SGES: u32 = 29;
 
-/// Enough for the core's management CQ, which is made without a look at `max_cqe`.
-const MANAGEMENT_CQ_ENTRIES: u32 = 1024;
-
 pub(crate) struct Caps {
+    /// `max_qp_wr` and `max_cqe` are those of `mana_ib`: how many of the largest WQE fit a ring.
+    /// The device has no such limits, so nothing is checked against them.
     pub(crate) attributes: Attributes,
     features: u64,
-    /// The largest ring in each [`Slot`].
-    ring_bytes: [u32; Slot::COUNT],
-    /// What a send queue may have beyond its ring.
-    send_trailer: u32,
-    inline_bytes: u32,
+    /// The size of the largest ring in each direction.
+    send_ring_bytes: u32,
+    receive_ring_bytes: u32,
+    /// The device's own figure, of which an extended WQE cannot use all.
+    send_sges: u32,
 }
 
 impl Caps {
@@ -107,16 +109,10 @@ impl Caps {
                 ..Self::common(send, reads)
             },
             features: limits.features,
-            // The responder's limits never refuse a depth that `max_qp_wr` promises.
-            ring_bytes: [
-                send,
-                limits.responder_sq_bytes.max(PAGE_SIZE as u32),
-                send,
-                reads,
-                limits.responder_rq_bytes.max(reads),
-            ],
-            send_trailer: ROLLBACK_BLOCK,
-            inline_bytes: limits.inline_bytes,
+            // No source says which of a direction's two limits holds for which kind of queue.
+            send_ring_bytes: send.max(limits.responder_sq_bytes),
+            receive_ring_bytes: reads.max(limits.responder_rq_bytes),
+            send_sges: limits.send_sges,
         };
         if large_pages {
             caps.attributes.page_size_cap |= LARGE_PAGE_SIZES;
@@ -146,9 +142,9 @@ impl Caps {
                 ..Self::common(ETHERNET_RING_BYTES, ETHERNET_RING_BYTES)
             },
             features: 0,
-            ring_bytes: [ETHERNET_RING_BYTES; Slot::COUNT],
-            send_trailer: 0,
-            inline_bytes: 0,
+            send_ring_bytes: LARGEST_RING,
+            receive_ring_bytes: LARGEST_RING,
+            send_sges: ETHERNET_SEND_SGES,
         }
     }
 
@@ -162,36 +158,14 @@ impl Caps {
         self.has(feature::EXTENDED_WQES | feature::POWER_OF_TWO_SQ)
     }
 
-    pub(crate) fn check_user_cq(&self, entries: u32) -> Result {
-        require(entries <= self.attributes.max_cqe)
+    /// Checks the numbers of SGEs of a process's QP or work queue.
+    pub(crate) fn check_sges(&self, send: u32, receive: u32) -> Result {
+        require(send <= self.send_sges && receive <= self.attributes.max_recv_sge)
     }
 
-    pub(crate) fn check_kernel_cq(&self, entries: u32) -> Result {
-        require(entries <= self.attributes.max_cqe.max(MANAGEMENT_CQ_ENTRIES))
-    }
-
-    /// Returns what a process's QP or work queue gets when it asks for `asked`.
-    pub(crate) fn grant_user_qp(&self, asked: &QpCaps) -> Result<QpCaps> {
-        let limits = &self.attributes;
-        require(asked.max_send_wr <= limits.max_qp_wr && asked.max_recv_wr <= limits.max_qp_wr)?;
-        require(
-            asked.max_send_sge <= limits.max_send_sge && asked.max_recv_sge <= limits.max_recv_sge,
-        )?;
-        // No query reports a limit for inline data, so programs guess, and then read what they got.
-        let max_inline_data = asked.max_inline_data.min(self.inline_bytes);
-        Ok(QpCaps {
-            max_inline_data,
-            ..*asked
-        })
-    }
-
-    /// Returns what a kernel QP gets when it asks for `asked`.
-    pub(crate) fn grant_kernel_qp(&self, asked: &QpCaps) -> Result<QpCaps> {
-        require(asked.max_send_sge <= KERNEL_SEND_SGES && asked.max_recv_sge <= RECEIVE_SGES)?;
-        Ok(QpCaps {
-            max_inline_data: 0,
-            ..self.grant_user_qp(asked)?
-        })
+    /// Checks that the driver can write the WQEs of a kernel QP.
+    pub(crate) fn check_kernel_sges(asked: &QpCaps) -> Result {
+        require(asked.max_send_sge <= KERNEL_SEND_SGES && asked.max_recv_sge <= RECEIVE_SGES)
     }
 
     /// Returns how many SGEs a read can have on a kernel QP.
@@ -201,13 +175,22 @@ impl Caps {
             .min(RECEIVE_SGES)
     }
 
-    /// Checks that a work queue can be a ring of `bytes` bytes.
+    /// Returns the size of the largest ring that a work queue can have.
+    pub(crate) fn ring_limit(&self, slot: Slot) -> u32 {
+        match slot {
+            Slot::Send | Slot::Responses | Slot::Memory => self.send_ring_bytes,
+            Slot::Reads | Slot::Receive => self.receive_ring_bytes,
+        }
+    }
+
+    /// Checks the size of a work queue. Its shape is for the device to judge.
     pub(crate) fn check_ring(&self, slot: Slot, bytes: u32) -> Result {
-        let fits = |bytes: u32| {
-            let range = PAGE_SIZE as u32..=self.ring_bytes[slot as usize];
-            bytes.is_power_of_two() && range.contains(&bytes)
+        let trailer = if slot == Slot::Send {
+            ROLLBACK_BLOCK
+        } else {
+            0
         };
-        require(fits(bytes) || (slot == Slot::Send && fits(bytes.wrapping_sub(self.send_trailer))))
+        require(bytes > 0 && bytes.saturating_sub(trailer) <= self.ring_limit(slot))
     }
 
     pub(crate) fn check_attributes(&self, new: &QpAttributes) -> Result {
@@ -231,14 +214,6 @@ mod tests {
         reply[18..].copy_from_slice(&[features as u32, 0]);
         Caps::of_adapter(&zerocopy::transmute!(reply), false)
     }
-
-    const LARGEST: QpCaps = QpCaps {
-        max_send_wr: 1024,
-        max_recv_wr: 1024,
-        max_send_sge: 30,
-        max_recv_sge: 15,
-        max_inline_data: 1000,
-    };
 
     #[test]
     fn limits_come_from_their_fields() {
@@ -269,53 +244,22 @@ mod tests {
     }
 
     #[test]
-    fn a_qp_may_reach_each_limit_but_not_pass_it() -> Result {
-        let caps = adapter(0);
-        assert_eq!(caps.grant_user_qp(&LARGEST)?.max_inline_data, 64);
-        for past in [1, 1 << 31, u32::MAX - 1024] {
-            for asked in [
-                QpCaps {
-                    max_send_wr: 1024 + past,
-                    ..LARGEST
-                },
-                QpCaps {
-                    max_recv_wr: 1024 + past,
-                    ..LARGEST
-                },
-                QpCaps {
-                    max_send_sge: 30 + past,
-                    ..LARGEST
-                },
-                QpCaps {
-                    max_recv_sge: 15 + past,
-                    ..LARGEST
-                },
-            ] {
-                assert_eq!(caps.grant_user_qp(&asked).err(), Some(EINVAL));
-            }
-            assert_eq!(caps.check_user_cq(1024 + past), Err(EINVAL));
+    fn a_process_may_have_all_the_sges_of_the_device() {
+        let caps = adapter((1 << 9) | (1 << 14));
+        assert_eq!(caps.check_sges(30, 15), Ok(()));
+        for past in [1, 1 << 31, u32::MAX - 30] {
+            assert_eq!(caps.check_sges(30 + past, 15), Err(EINVAL));
+            assert_eq!(caps.check_sges(30, 15 + past), Err(EINVAL));
         }
-        assert_eq!(caps.check_user_cq(1024), Ok(()));
-        assert!(caps.grant_kernel_qp(&LARGEST).is_err());
-        assert_eq!(
-            caps.grant_kernel_qp(&QpCaps {
-                max_send_sge: 29,
-                ..LARGEST
-            })?
-            .max_inline_data,
-            0
-        );
-        Ok(())
     }
 
     #[test]
-    fn a_ring_is_a_power_of_two_within_the_limit_of_its_slot() {
+    fn a_ring_may_reach_the_limit_of_its_direction_but_not_pass_it() {
         let caps = adapter(0);
         let fits = |slot, bytes| caps.check_ring(slot, bytes).is_ok();
         assert!(fits(Slot::Send, 4096) && fits(Slot::Send, (1 << 20) + 16));
-        assert!(fits(Slot::Receive, 1 << 19) && !fits(Slot::Reads, 1 << 19));
-        assert!(!fits(Slot::Receive, 4096 + 16));
-        for bytes in [0, 16, 2048, 3 * 4096, 1 << 21, 1 << 31, u32::MAX] {
+        assert!(fits(Slot::Receive, 1 << 19) && !fits(Slot::Receive, (1 << 19) + 1));
+        for bytes in [0, (1 << 20) + 17, 1 << 31, u32::MAX] {
             assert!(!fits(Slot::Send, bytes));
         }
     }

@@ -2,7 +2,11 @@
 
 //! Completion interrupts: the EQs that carry them, and whom they reach.
 
-use super::{channel::Channel, disposal::Disposal};
+use super::{
+    channel::Channel,
+    disposal::Disposal,
+    events::{Listing, QueueTable},
+};
 use kernel::{
     prelude::*,
     sync::{Arc, ArcBorrow},
@@ -20,11 +24,25 @@ impl gdma::CompletionHandler for Notify {
 }
 
 pub(crate) type CqTable = gdma::CqTable<Notify>;
-pub(crate) type CqSlot = gdma::CqSlot<Notify>;
+
+/// The CQs of one EQ.
+impl gdma::EventHandler for QueueTable<CqSink> {
+    /// Any of them may have lost its event, and would wait for it for ever.
+    fn throttled(&self) {
+        self.all().for_each(|cq| cq.notify());
+    }
+}
+
+/// A CQ's claim to its interrupts. Drop it before the device can reuse the CQ's id.
+pub(super) struct Interrupts {
+    _named: gdma::CqSlot<Notify>,
+    _throttled: Listing<CqSink>,
+}
 
 /// The EQ of one completion vector.
 pub(crate) struct CompletionEq {
     queue: gdma::Eq,
+    cqs: Arc<QueueTable<CqSink>>,
     table: Arc<CqTable>,
 }
 
@@ -34,8 +52,11 @@ impl CompletionEq {
     }
 
     /// Sends the interrupts for CQ `id`, which is on this EQ, to `cq`.
-    pub(super) fn attach(&self, id: u32, cq: &Arc<CqSink>) -> Result<CqSlot> {
-        self.table.as_arc_borrow().attach(id, cq.clone())
+    pub(super) fn attach(&self, id: u32, cq: &Arc<CqSink>) -> Result<Interrupts> {
+        Ok(Interrupts {
+            _named: self.table.as_arc_borrow().attach(id, cq.clone())?,
+            _throttled: self.cqs.as_arc_borrow().insert(id, cq)?,
+        })
     }
 }
 
@@ -63,11 +84,13 @@ impl Vectors {
         if let Some(eq) = &self.queues[index] {
             return Ok(eq.clone());
         }
-        let create = || gdma::Eq::for_completions(&channel.device, vector);
+        let cqs = QueueTable::<CqSink>::new()?;
+        let create = || gdma::Eq::for_completions(&channel.device, vector, cqs.clone());
         let queue = channel.delegate(c"CreateEq", create)?;
         let eq = Arc::new(
             CompletionEq {
                 queue,
+                cqs,
                 table: self.table.clone(),
             },
             GFP_KERNEL,

@@ -9,7 +9,7 @@ use kernel::{
     prelude::*,
     sync::{
         aref::ARef,
-        atomic::{Acquire, AtomicFlag, Release},
+        atomic::{Acquire, Atomic, Full, Release},
         Arc, ArcBorrow,
     },
 };
@@ -17,43 +17,52 @@ use kernel_ext::{ratelimit::RateLimit, xarray::IrqXArray};
 use rdma::event::QpEvent;
 
 /// What an interrupt may know and change of a QP.
-pub(crate) struct Health {
-    failed: AtomicFlag,
-}
+pub(crate) struct Health(Atomic<u32>);
 
 impl Default for Health {
     fn default() -> Self {
-        Self {
-            failed: AtomicFlag::new(false),
-        }
+        Self(Atomic::new(Self::WELL))
     }
 }
 
 pub(crate) type QpSink = rdma::event::QpSink<Health>;
 
 impl Health {
+    const WELL: u32 = 0;
+    const FAILED: u32 = 1;
+    const ABANDONED: u32 = 2;
+
     pub(crate) fn has_failed(&self) -> bool {
-        self.failed.load(Acquire)
+        self.0.load(Acquire) != Self::WELL
+    }
+
+    pub(crate) fn is_abandoned(&self) -> bool {
+        self.0.load(Acquire) == Self::ABANDONED
     }
 
     pub(crate) fn recover(&self) {
-        self.failed.store(false, Release);
+        self.0.store(Self::WELL, Release);
+    }
+
+    /// Forgets a failure that the driver is about to mend. Returns whether there was one to mend.
+    pub(crate) fn take_failure(&self) -> bool {
+        self.0.cmpxchg(Self::FAILED, Self::WELL, Full).is_ok()
     }
 }
 
-/// Puts a QP in the error state. Works in any context, and calls no handler.
+/// Notes that the device has failed a QP. Works in any context, and calls no handler.
 pub(crate) fn fail(qp: &QpSink) {
-    qp.failed.store(true, Release);
+    let _ = qp.0.cmpxchg(Health::WELL, Health::FAILED, Full);
     qp.defer();
 }
 
-/// Fails a QP and tells its owner. Returns its number, unless it has been destroyed.
-pub(crate) fn fail_fatally(qp: &QpSink) -> Option<u32> {
-    fail(qp);
-    qp.raise(QpEvent::Fatal)
+/// As [`fail`], for a QP that the driver must not restart.
+pub(crate) fn abandon(qp: &QpSink) {
+    qp.0.store(Health::ABANDONED, Release);
+    qp.defer();
 }
 
-/// Finds a `T` by the id of a receive queue.
+/// Finds a `T` by the id of a queue.
 #[pin_data]
 pub(crate) struct QueueTable<T: 'static> {
     #[pin]
@@ -83,6 +92,12 @@ impl<T: 'static> QueueTable<T> {
     /// Returns a counted reference, so that no handler runs under the table's lock.
     pub(crate) fn find(&self, id: u32) -> Option<Arc<T>> {
         self.queues.lock().get(id).map(Arc::from)
+    }
+
+    /// Finds each target that is there from the start of the walk to its end.
+    pub(super) fn all(&self) -> impl Iterator<Item = Arc<T>> + '_ {
+        let after = |id: &u32| self.queues.next_index(id.checked_add(1)?);
+        core::iter::successors(self.queues.next_index(0), after).filter_map(|id| self.find(id))
     }
 }
 
@@ -122,7 +137,11 @@ impl gdma::EventHandler for Dispatcher {
     fn handle(&self, event: &gdma::Event) {
         let function = &self.function;
         let queue = eqe::failed_queue(event);
-        let qp = queue.and_then(|id| fail_fatally(&*function.queues.find(id)?));
+        let qp = queue.and_then(|id| {
+            let qp = (function.roce_queues.find(id)).or_else(|| function.packet_queues.find(id))?;
+            fail(&qp);
+            qp.raise(QpEvent::Fatal)
+        });
         gdma::trace_event(&self.device, event, qp);
 
         let [a, b, c] = event.words;
@@ -168,6 +187,7 @@ mod tests {
         let _b = table.as_arc_borrow().insert(0xff_ffff, &target('b')?)?;
         let found = [0, 4, 5, 8, 0xff_ffff].map(|id| find(&table, id));
         assert_eq!(found, [None, Some('a'), None, None, Some('b')]);
+        assert!(table.all().map(|found| *found).eq(['a', 'b']));
         Ok(())
     }
 

@@ -33,8 +33,9 @@ impl Count {
 
 #[pin_data]
 pub(crate) struct Function {
-    /// Only the RoCE device gets events, even those for the Ethernet device's queues.
-    pub(crate) queues: Arc<QueueTable<QpSink>>,
+    pub(crate) roce_queues: Arc<QueueTable<QpSink>>,
+    /// The device may number these apart from the others. Their events reach the RoCE device.
+    pub(super) packet_queues: Arc<QueueTable<QpSink>>,
     pub(crate) events_delivered: Count,
     pub(crate) events_unknown: Count,
     pub(crate) commands_failed: Count,
@@ -72,9 +73,10 @@ impl Functions {
         let function = match bound.iter().find(|known| core::ptr::eq(&*known.pci, pci)) {
             Some(known) => known.clone(),
             None => {
-                let queues = QueueTable::new()?;
+                let (roce_queues, packet_queues) = (QueueTable::new()?, QueueTable::new()?);
                 let function = pin_init!(Function {
-                    queues,
+                    roce_queues,
+                    packet_queues,
                     events_delivered: Count::new(),
                     events_unknown: Count::new(),
                     commands_failed: Count::new(),

@@ -4,7 +4,7 @@
 
 use super::{
     channel::Channel,
-    eq::{CompletionEq, CqSlot},
+    eq::{CompletionEq, Interrupts},
     events::{Listing, QpSink},
     memory::{Lendable, Memory},
     object::{Destroy, Object},
@@ -48,7 +48,7 @@ impl<'a> PacketRings<'a> {
 pub(crate) struct PacketQueue {
     // Field order is teardown order: the ids leave their tables before they are free.
     _listing: Option<Listing>,
-    _slot: CqSlot,
+    _interrupts: Interrupts,
     _object: Object<DestroyWorkQueue, [Memory; 2], (Arc<CompletionEq>, Arc<Vport>)>,
     handle: Handle,
     pub(crate) id: u32,
@@ -67,7 +67,7 @@ impl PacketQueue {
         sink: &Arc<QpSink>,
     ) -> Result<Self> {
         let queue = Self::new(vport, Direction::Receive, rings)?;
-        let table = vport.channel().function.queues.as_arc_borrow();
+        let table = vport.channel().function.packet_queues.as_arc_borrow();
         Ok(Self {
             _listing: Some(table.insert(queue.id, sink)?),
             ..queue
@@ -104,7 +104,7 @@ impl PacketQueue {
         let (id, cq_id) = (queue_id(reply.id)?, queue_id(reply.cq_id)?);
         Ok(Self {
             _listing: None,
-            _slot: eq.attach(cq_id, &rings.cq.sink)?,
+            _interrupts: eq.attach(cq_id, &rings.cq.sink)?,
             _object: object,
             handle: reply.handle,
             id,

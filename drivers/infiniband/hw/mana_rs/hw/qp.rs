@@ -116,7 +116,7 @@ impl Qp {
                 queue_id(*id)?
             };
         }
-        let table = channel.function.queues.as_arc_borrow();
+        let table = channel.function.roce_queues.as_arc_borrow();
         let list = |slot: Slot| {
             let exists = handles[slot as usize] != Handle::NONE;
             exists
@@ -135,11 +135,11 @@ impl Qp {
         self.ids[slot as usize]
     }
 
-    pub(crate) fn modify(&self, change: &QpChange, route: Option<Route>) -> Result {
+    pub(crate) fn modify(&self, change: &QpChange, route: Option<Route>, qkey: u32) -> Result {
         let (&DestroyQp { name, .. }, _) = self.object.live().ok_or(EINVAL)?;
         self.object
             .channel()
-            .send(&wire::SetQpState::new(name, change, route))
+            .send(&wire::SetQpState::new(name, change, route, qkey))
     }
 }
 

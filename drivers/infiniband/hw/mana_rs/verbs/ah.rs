@@ -2,6 +2,7 @@
 
 //! Address handles. The device has no object for one: each send points to its address vector.
 
+use super::check_untagged;
 use crate::{device::Mana, wire::address::AddressVector};
 use kernel::prelude::*;
 use kernel_ext::dma::{Block, Pool};
@@ -21,6 +22,7 @@ impl Ah {
 
 impl rdma::ah::Ah<Mana> for Ah {
     fn create(device: &Mana, path: &Path) -> Result<Self> {
+        check_untagged(device, path)?;
         let mut contents = [0; BLOCK_SIZE];
         contents[..size_of::<AddressVector>()].copy_from_slice(AddressVector::new(path).as_bytes());
         device

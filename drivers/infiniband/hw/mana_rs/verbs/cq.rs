@@ -8,6 +8,7 @@ use crate::{
     device::{Mana, Roce, Role},
     hw::{
         self,
+        caps::LARGEST_RING,
         memory::{Lendable, Memory},
         packet_queue::PacketCq,
     },
@@ -20,6 +21,9 @@ use mana_abi as abi;
 use rdma::{completion::Completions, cq::CqInit, details::Details, event::CqSink};
 
 const PAGE_ENTRIES: u32 = (PAGE_SIZE / cqe::SIZE) as u32;
+
+/// The device reports no limit, and judges each CQ for itself.
+const MAX_ENTRIES: u32 = LARGEST_RING / cqe::SIZE as u32;
 
 pub(crate) struct Cq {
     kind: Kind,
@@ -58,17 +62,10 @@ impl Cq {
 
     fn for_user(device: &Mana, init: &CqInit, sink: &Arc<CqSink>, user: &User<'_>) -> Result<Self> {
         let CqInit { entries, vector } = *init;
-        device.caps.check_user_cq(entries)?;
         let request: abi::mana_ib_create_cq =
             user.request(offset_of!(abi::mana_ib_create_cq, comp_mask))?;
         check_flags(request.comp_mask.into(), abi::MANA_IB_CREATE_RNIC_CQ)?;
-        // The process has made the ring, so its size cannot be rounded up here. DPDK may choose any
-        // number of whole pages.
-        if entries % PAGE_ENTRIES != 0 || (device.roce().is_ok() && !entries.is_power_of_two()) {
-            return Err(EINVAL);
-        }
-        let len = entries.checked_mul(cqe::SIZE as u32).ok_or(EINVAL)?;
-        let pages = pin_ring(device, user, request.buf_addr, len)?;
+        let pages = pin_ring(device, user, request.buf_addr, entries * cqe::SIZE as u32)?;
         let (cqid, kind) = match &device.role {
             Role::Roce(roce) => {
                 let page = roce.page(Some(user));
@@ -93,7 +90,6 @@ impl Cq {
     }
 
     fn for_kernel(device: &Mana, roce: &Roce, init: &CqInit, sink: &Arc<CqSink>) -> Result<Self> {
-        device.caps.check_kernel_cq(init.entries)?;
         let (entries, vector) = (
             init.entries.next_power_of_two().max(PAGE_ENTRIES),
             init.vector,
@@ -126,6 +122,9 @@ impl rdma::cq::Cq<Mana> for Cq {
         sink: &Arc<CqSink>,
         user: Option<&User<'_>>,
     ) -> Result<Self> {
+        if init.entries > MAX_ENTRIES {
+            return Err(EINVAL);
+        }
         match user {
             Some(user) => Self::for_user(device, init, sink, user),
             None => Self::for_kernel(device, device.roce()?, init, sink),

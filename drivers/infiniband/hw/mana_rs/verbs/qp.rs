@@ -7,13 +7,13 @@ mod raw;
 mod rss;
 mod user;
 
-use super::User;
+use super::{check_untagged, User};
 use crate::{
     datapath::queues::Queues,
     device::Mana,
     hw::{
         self,
-        events::{Health, QpSink},
+        events::{self, Health, QpSink},
         qp::Parents,
     },
     wire::{address::Route, queue::Slot},
@@ -99,6 +99,7 @@ impl Qp {
         let Some(path) = &change.values().path else {
             return Ok(None);
         };
+        check_untagged(device, path)?;
         let source = device.roce()?.port(after.port)?.address();
         Ok(Some(Route::new(
             path,
@@ -120,9 +121,11 @@ impl rdma::qp::Qp<Mana> for Qp {
         if (init.kind == QpType::RawPacket) != device.ethernet().is_ok() {
             return Err(EOPNOTSUPP);
         }
-        let caps = match user {
-            Some(_) => device.caps.grant_user_qp(&init.caps)?,
-            None => device.caps.grant_kernel_qp(&init.caps)?,
+        // Neither libmana nor this driver sends inline data, whatever the device could take.
+        // Programs guess how much to ask for, and then read what they got.
+        let caps = QpCaps {
+            max_inline_data: 0,
+            ..init.caps
         };
         let body = match (init.kind, &init.table, user) {
             (QpType::RawPacket, Some(table), Some(user)) => {
@@ -175,7 +178,7 @@ impl rdma::qp::Qp<Mana> for Qp {
         }
         let route = self.route(device, change, &after)?;
         match &*self.body {
-            Body::User(qp) => qp.modify(change, route),
+            Body::User(qp) => qp.modify(change, route, after.qkey),
             Body::Kernel(qp) => qp.modify(change, route, &after),
             Body::Raw(_) | Body::Rss(_) => Err(EOPNOTSUPP),
         }?;
@@ -197,8 +200,17 @@ impl rdma::qp::Qp<Mana> for Qp {
 
     fn run_deferred(&self, device: &Mana) {
         let mut attributes = self.attributes.lock();
-        // A reset since the failure has cancelled what was to follow it.
-        if let (Body::Kernel(qp), true) = (&*self.body, self.sink.has_failed()) {
+        let Body::Kernel(qp) = &*self.body else {
+            return;
+        };
+        // Nobody else would restart the GSI QP, and every connection needs it.
+        let is_managers = self.kind == QpType::Gsi && attributes.state == QpState::ReadyToSend;
+        if is_managers && !self.sink.is_abandoned() {
+            if self.sink.take_failure() && qp.resume(device, &attributes).is_err() {
+                events::abandon(&self.sink);
+            }
+        } else if self.sink.has_failed() {
+            // Otherwise a reset since the failure has cancelled what was to follow it.
             qp.stop(&mut attributes);
             qp.report_failures(device, &self.sink);
         }

@@ -13,7 +13,7 @@ use crate::{
 };
 use kernel::{prelude::*, sync::Arc};
 use mana_abi as abi;
-use rdma::{qp_attr::QpCaps, wq::WqInit};
+use rdma::wq::WqInit;
 
 pub(crate) struct Wq {
     ring: Arc<Lendable>,
@@ -31,12 +31,7 @@ impl rdma::wq::Wq<Mana> for Wq {
     fn create(device: &Mana, init: &WqInit<'_, Mana>, user: &User<'_>) -> Result<Self> {
         device.ethernet()?;
         let request: abi::mana_ib_create_wq = user.whole_request()?;
-        let caps = QpCaps {
-            max_recv_wr: init.max_wr,
-            max_recv_sge: init.max_sge,
-            ..Default::default()
-        };
-        device.caps.grant_user_qp(&caps)?;
+        device.caps.check_sges(0, init.max_sge)?;
         device.caps.check_ring(Slot::Receive, request.wq_buf_size)?;
         let pages = pin_ring(device, user, request.wq_buf_addr, request.wq_buf_size)?;
         user.respond(&())?;

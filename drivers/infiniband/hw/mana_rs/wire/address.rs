@@ -107,6 +107,7 @@ mod tests {
             flow_label: 0x123,
             hop_limit: 64,
             traffic_class: 104,
+            vlan: None,
             source_index: 0,
             service_level: 0,
             port: 1,

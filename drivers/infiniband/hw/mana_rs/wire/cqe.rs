@@ -90,10 +90,14 @@ impl Body {
         self.0[0] & 0xff
     }
 
-    /// Returns the code of an error entry, with which the QP has stopped, and the PSN or FSN at
-    /// which it did.
+    /// Returns the code of an error entry, and the PSN or FSN at which a connection has stopped.
     pub(crate) fn error(&self) -> Option<(ErrorCode, u32)> {
-        (self.kind() == 34).then(|| (self.code(0x3ff), self.0[2] & MASK_24))
+        // A completion must not look like a success because the device gave no reason.
+        let code = || match self.code(0x3ff) {
+            ErrorCode::NONE => ErrorCode::UNSTATED,
+            code => code,
+        };
+        (self.kind() == 34).then(|| (code(), self.0[2] & MASK_24))
     }
 
     /// Returns the queue of an RC QP that a success is about. Which id it carries is not known for
@@ -193,6 +197,7 @@ mod tests {
         assert_eq!(nak.report(), Some(Report::Unacknowledged));
         assert_eq!(body(9).report(), None);
         assert_eq!(body(0xfffe_2722).error(), Some((ErrorCode(0x227), 7)));
+        assert_eq!(body(0x22).error(), Some((ErrorCode::UNSTATED, 7)));
         assert_eq!(body(0x0002_2703).error(), None);
     }
 }

@@ -187,7 +187,9 @@ impl From<&QpCaps> for QpSizes {
 }
 
 impl SetQpState {
-    pub(crate) fn new(name: QpName, change: &QpChange, route: Option<Route>) -> Self {
+    /// `qkey` goes with every change: `mana_ib` sends the GSI QP's outside the mask too, and the
+    /// device may read it there.
+    pub(crate) fn new(name: QpName, change: &QpChange, route: Option<Route>, qkey: u32) -> Self {
         let new = change.values();
         Self {
             name,
@@ -203,8 +205,8 @@ impl SetQpState {
             min_rnr_timer: new.min_rnr_timer.into(),
             rate_limit: new.rate_limit,
             route: route.unwrap_or_else(Route::new_zeroed),
-            qkey: new.qkey,
-            access: new.access.bits(),
+            qkey,
+            access: new.access,
             timeout: new.timeout,
             max_rd_atomic: new.max_rd_atomic,
             ..Self::new_zeroed()
@@ -236,7 +238,7 @@ mod tests {
             adapter: Handle(1),
             qp: Handle(2),
         };
-        let command = SetQpState::new(name, &QpChange::to_state(QpState::Error), None);
+        let command = SetQpState::new(name, &QpChange::to_state(QpState::Error), None, 0);
         let request = Request::new(&command, 3, 0);
         assert_eq!(
             [40, 48, 56, 64].map(|at| field(&request, at)),

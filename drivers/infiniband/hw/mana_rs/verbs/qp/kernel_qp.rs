@@ -4,9 +4,12 @@
 
 use super::{parents, QpInit};
 use crate::{
-    datapath::{layout::Layout, queues::Attached},
+    datapath::{
+        layout::Layout,
+        queues::{Attached, Failure},
+    },
     device::Mana,
-    hw::{events::QpSink, qp::Qp},
+    hw::{caps::Caps, events::QpSink, qp::Qp},
     wire::{address::Route, queue::Slot},
 };
 use kernel::{
@@ -37,6 +40,7 @@ impl KernelQp {
         sink: &Arc<QpSink>,
     ) -> Result<Self> {
         let roce = device.roce()?;
+        Caps::check_kernel_sges(&caps)?;
         let layout = match init.kind {
             QpType::Rc if device.caps.has_kernel_rc() => Layout::connected(device, caps),
             QpType::Rc => Err(EOPNOTSUPP),
@@ -48,8 +52,7 @@ impl KernelQp {
         ];
         let (parents, rings) = (parents(device, init, None)?, layout.rings());
         let qp = Qp::new(&roce.adapter, layout.transport, parents, rings, &caps, sink)?;
-        let page = &roce.kernel_page;
-        let queues = Attached::new(&qp, layout, pollers, init.signal_all, sink, page)?;
+        let queues = Attached::new(&qp, layout, pollers, init.signal_all, sink, roce)?;
         let needs_reset = (init.kind == QpType::Rc).then(|| AtomicFlag::new(false));
         Ok(Self {
             queues,
@@ -64,7 +67,7 @@ impl KernelQp {
         route: Option<Route>,
         after: &QpAttributes,
     ) -> Result {
-        match self.qp.modify(change, route) {
+        match self.qp.modify(change, route, after.qkey) {
             // A consumer must be able to drain its QP when the device is dead.
             Err(ETIMEDOUT) if after.state == QpState::Error => {}
             result => result?,
@@ -87,6 +90,39 @@ impl KernelQp {
         if !running || self.modify(&change, None, told).is_err() {
             self.queues.follow(told, None);
         }
+    }
+
+    /// Has the GSI QP go on after a failure, with the requests that it has.
+    pub(super) fn resume(&self, device: &Mana, told: &QpAttributes) -> Result {
+        let channel = &device.channel;
+        let mut explained = false;
+        for Failure { code, .. } in self.queues.take_failures() {
+            explained = true;
+            if channel.function.failure_log.allows(c"mana_rs: failed MADs") {
+                dev_warn!(
+                    channel.device,
+                    "a datagram of the connection manager failed: {} ({:#x})\n",
+                    code.meaning().name,
+                    code.0
+                );
+            }
+        }
+        self.queues.forget_errors();
+
+        // First what `mana_ib` would send, as that loses nothing on a device that can go on.
+        let send = |change: &QpChange| self.qp.modify(change, None, told.qkey);
+        match send(&QpChange::after_send_error()) {
+            Err(EPROTO) => self.queues.hold(),
+            result => return result,
+        }
+        send(&QpChange::to_state(QpState::Reset))?;
+        // If no CQE has taken the culprit away, the oldest send could fail the QP again and again.
+        let psn = self.queues.follow_hidden_reset(!explained);
+        QpChange::gsi_start(told.qkey, psn)
+            .iter()
+            .try_for_each(send)?;
+        self.queues.replay();
+        Ok(())
     }
 
     /// Logs the errors that polls have found, and raises their events.
@@ -115,7 +151,7 @@ impl Drop for KernelQp {
             .is_some_and(|needed| needed.load(Relaxed))
         {
             // The destroy follows whatever comes of this.
-            let _ = self.qp.modify(&QpChange::to_state(QpState::Reset), None);
+            let _ = self.qp.modify(&QpChange::to_state(QpState::Reset), None, 0);
         }
     }
 }

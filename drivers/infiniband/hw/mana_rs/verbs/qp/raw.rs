@@ -28,6 +28,7 @@ impl RawQp {
     pub(super) fn new(device: &Mana, init: &QpInit<'_>, user: &User<'_>) -> Result<Self> {
         let request: abi::mana_ib_create_qp = user.whole_request()?;
         let port = request.port.try_into()?;
+        device.caps.check_sges(init.caps.max_send_sge, 0)?;
         device.caps.check_ring(Slot::Send, request.sq_buf_size)?;
         let pages = pin_ring(device, user, request.sq_buf_addr, request.sq_buf_size)?;
         let rings = PacketRings::new(Memory::User(pages), init.send_cq.ok_or(EINVAL)?.packet()?)?;

@@ -23,6 +23,16 @@ pub(super) struct RssQp {
     pub(super) port: u8,
 }
 
+/// A short key ends in zeros, and without one the kernel chooses.
+fn hash_key(request: &abi::mana_ib_create_qp_rss) -> Result<HashKey> {
+    let mut key = request.rx_hash_key;
+    match request.rx_hash_key_len as usize {
+        0 => key = kernel_ext::net::rss_key(),
+        len => key.get_mut(len..).ok_or(EINVAL)?.fill(0),
+    }
+    Ok(key)
+}
+
 impl RssQp {
     pub(super) fn new(
         device: &Mana,
@@ -34,11 +44,12 @@ impl RssQp {
         let request: abi::mana_ib_create_qp_rss = user.whole_request()?;
         let port = request.port.try_into()?;
         if u32::from(request.rx_hash_function) != abi::MANA_IB_RX_HASH_FUNC_TOEPLITZ
-            || request.rx_hash_key_len as usize != size_of::<HashKey>()
             || table.queues().len() > TABLE_LEN
         {
             return Err(EINVAL);
         }
+        device.caps.check_sges(0, init.caps.max_recv_sge)?;
+        let key = hash_key(&request)?;
 
         // A work queue that is in the table more than once is made once.
         let (mut wqs, mut rings, mut indices) = (KVec::new(), KVec::new(), KVec::new());
@@ -63,7 +74,7 @@ impl RssQp {
         }
         let qp = Self {
             queues: queues.len().try_into()?,
-            _steering: Steering::new(&vport, queues, &indices, &request.rx_hash_key)?,
+            _steering: Steering::new(&vport, queues, &indices, &key)?,
             number: reply.entries[0].wqid,
             port,
         };

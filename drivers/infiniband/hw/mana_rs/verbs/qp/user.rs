@@ -26,7 +26,14 @@ pub(super) fn create_rc(
     sink: &Arc<QpSink>,
 ) -> Result<Qp> {
     let request: abi::mana_ib_create_rc_qp = user.whole_request()?;
-    let rings = pin_rings(device, user, RC, request.queue_buf, request.queue_size)?;
+    let rings = pin_rings(
+        device,
+        init,
+        user,
+        RC,
+        request.queue_buf,
+        request.queue_size,
+    )?;
     let transport = Transport::Rc {
         flags: rc_flag::NO_MEMORY_QUEUE,
         send_slot: 0,
@@ -47,7 +54,7 @@ pub(super) fn create_uc(
     let request: abi::mana_ib_create_uc_qp = user.whole_request()?;
     check_flags(request.comp_mask, 0)?;
     let (addresses, sizes) = (request.queue_buf, request.queue_size);
-    let rings = pin_rings(device, user, Slot::UC, addresses, sizes)?;
+    let rings = pin_rings(device, init, user, Slot::UC, addresses, sizes)?;
     let qp = create(device, init, user, sink, Transport::Uc, rings)?;
     user.respond(&abi::mana_ib_create_uc_qp_resp {
         queue_id: Slot::UC.map(|slot| qp.id(slot)),
@@ -70,11 +77,13 @@ fn create(
 
 fn pin_rings<const N: usize>(
     device: &Mana,
+    init: &QpInit<'_>,
     user: &User<'_>,
     slots: [Slot; N],
     addresses: [u64; N],
     sizes: [u32; N],
 ) -> Result<Rings> {
+    (device.caps).check_sges(init.caps.max_send_sge, init.caps.max_recv_sge)?;
     let mut rings = Rings::default();
     for ((slot, address), size) in slots.into_iter().zip(addresses).zip(sizes) {
         device.caps.check_ring(slot, size)?;

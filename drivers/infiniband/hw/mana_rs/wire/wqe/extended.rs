@@ -48,7 +48,6 @@ pub(crate) struct Transfer {
     pub(crate) len: u32,
     /// The number of SGEs that follow the head.
     pub(crate) sges: u32,
-    pub(crate) signaled: bool,
     pub(crate) solicited: bool,
     /// Whether it waits for earlier reads.
     pub(crate) fenced: bool,
@@ -57,6 +56,8 @@ pub(crate) struct Transfer {
 }
 
 impl Transfer {
+    /// Each transfer has the signalled bit, as the device may acknowledge no other, and a key
+    /// operation completes only after the transfers before it. The bit causes no CQE.
     pub(crate) fn encode(&self, slot_size: u32, mtu: u32, at: &Sequence) -> [u64; 6] {
         let remote = |to: Remote, last| {
             [
@@ -89,13 +90,7 @@ impl Transfer {
                 slots.saturating_sub(self.sges) | GENERATION_1,
                 slots | header::OOB_32 | flags,
             ),
-            operation(
-                opcode,
-                self.after_memory,
-                self.signaled,
-                self.solicited,
-                at.psn,
-            ),
+            operation(opcode, self.after_memory, true, self.solicited, at.psn),
             at.ssn,
             arguments,
             if self.after_memory { at.fsn } else { 0 },
@@ -194,7 +189,6 @@ mod tests {
         verb: Verb::Send(Extra::None),
         len: 300,
         sges: 2,
-        signaled: true,
         solicited: false,
         fenced: false,
         after_memory: false,
@@ -233,11 +227,10 @@ mod tests {
         assert_eq!(send(Extra::Invalidate(0x777)), expected(0xabcd_ef44, 0x777));
         assert_eq!(
             transfer(Transfer {
-                signaled: false,
                 solicited: true,
                 ..PLAIN
             })[2],
-            0xabcd_ef82
+            0xabcd_efc2
         );
     }
 

@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Taking a datagram QP through a reset of the device's QP, unseen by its consumer.
+//!
+//! Requests are accepted all the while. Those that have not finished go to the device again.
+
+use super::Queues;
+use crate::wire::error_code::ErrorCode;
+
+impl Queues {
+    /// Stops telling the device of requests, as it is about to forget its place in the rings.
+    pub(crate) fn hold(&self) {
+        self.send.queue.lock().hold();
+        self.receive.queue.lock().hold();
+    }
+
+    /// Follows the reset. Returns the PSN of the first send that is to be made again.
+    ///
+    /// With `lose_one`, the oldest send is not, and ends as if the network had lost it.
+    pub(crate) fn follow_hidden_reset(&self, lose_one: bool) -> u32 {
+        self.disown_cqes();
+        if lose_one {
+            self.send.queue.lock().finish_datagram(ErrorCode::NONE);
+            self.send.flush_soon();
+        }
+        self.send.queue.lock().first_unfinished_psn()
+    }
+
+    /// Ends [`Queues::hold`], for a device that starts both rings over.
+    pub(crate) fn replay(&self) {
+        self.receive.queue.lock().replay(&self.page);
+        self.send.queue.lock().replay(&self.page);
+    }
+
+    /// Has the next error of each side reported too.
+    pub(crate) fn forget_errors(&self) {
+        self.send.error.clear();
+        self.receive.error.clear();
+    }
+}
