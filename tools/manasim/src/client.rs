@@ -90,7 +90,7 @@ impl Sim {
         self.call(Request::Delay(microseconds))
     }
 
-    /// The limits and feature bits, by name.
+    /// The limits, feature bits and switches, by name.
     pub fn settings(self) -> Result<Counts> {
         self.call(Request::Settings)
     }
@@ -101,7 +101,8 @@ impl Sim {
         self.call(Request::Set(name.into(), value))
     }
 
-    /// Restores the settings and the link, and ends any injection, forgery, delay, hold and trace.
+    /// Restores the booted profile and the link, and ends any injection, forgery, delay, hold and
+    /// trace.
     pub fn defaults(self) -> Result<()> {
         self.call(Request::Defaults)
     }
@@ -122,13 +123,15 @@ impl Sim {
         self.events(&[Event::command_timeout(500), Event::RESET_REQUEST], 1)
     }
 
-    /// Moves a QP to the error state, or stops an Ethernet receive queue, and raises EQE 176.
+    /// Moves a QP to the error state, or else stops the Ethernet receive queue with that id, and
+    /// raises EQE 176. For the latter, only with `ethernet_fatal_events`.
     pub fn fail_qp(self, qpn: u32) -> Result<()> {
         self.call(Request::FailQp(qpn))
     }
 
     /// Moves a QP to the error state with an error CQE, which concerns the oldest unfinished work
-    /// on that side. [`hold`](Self::hold) keeps a send unfinished.
+    /// on that side. [`hold`](Self::hold) keeps a send unfinished. With `ud_survives_errors`, a UD
+    /// QP loses that work and goes on.
     pub fn error_cqe(self, qpn: u32, side: Side, code: u16) -> Result<()> {
         self.call(Request::ErrorCqe { qpn, side, code })
     }

@@ -67,6 +67,8 @@ pub struct Stats {
     pub pending_events: u64,
     /// Commands that an [`Injection`] has hit.
     pub injected: u64,
+    /// Completion events that a nearly full EQ has replaced with a throttle event.
+    pub throttled: u64,
 }
 
 /// The ids of the live queues, in ascending order.
@@ -180,13 +182,14 @@ pub enum Side {
     Receive,
 }
 
-/// An EQE. A completion goes to the EQ of the CQ that it names, types 129 to 135 to the command
-/// channel's EQ, and all others to the adapter's fatal-error EQ.
+/// An EQE. A completion or throttle event goes to the EQ of the CQ in word 0, types 129 to 135 to
+/// the command channel's EQ, and all others to the adapter's fatal-error EQ.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event(pub u8, pub [u32; 3]);
 
 impl Event {
     pub const COMPLETION: u8 = 3;
+    pub const THROTTLE: u8 = 4;
     /// mana.ko removes the RDMA device.
     pub const SUSPEND: Self = Self(134, [1 << 28, 0, 0]);
     /// mana.ko adds the RDMA device again.
@@ -198,12 +201,17 @@ impl Event {
         Self(Self::COMPLETION, [cq, 0, 0])
     }
 
+    /// `cq` only chooses the EQ: the guest sees an event that names no CQ.
+    pub const fn throttle(cq: u32) -> Self {
+        Self(Self::THROTTLE, [cq, 0, 0])
+    }
+
     pub const fn qp_fatal(receive_queue: u32) -> Self {
         Self(176, [receive_queue, 0, 0])
     }
 
-    /// Sets how long mana.ko waits for a reply. It starts with 30 s, and cuts that to 1 ms after
-    /// a time-out, so send this again after each.
+    /// Sets how long mana.ko waits for a reply. It starts with `command_timeout_ms`, and cuts
+    /// that to 1 ms after a time-out, so send this again after each.
     pub const fn command_timeout(milliseconds: u32) -> Self {
         Self(133, [(1 << 24) | (milliseconds & 0xff_ffff), 0, 0])
     }

@@ -70,15 +70,15 @@ enum Action {
         #[arg(value_parser = clap::value_parser!(u32).range(1..1 << 24))]
         milliseconds: u32,
     },
-    /// Show the limits and feature bits
+    /// Show the limits, feature bits and switches
     Settings,
-    /// Change a limit or the feature bits, for the next probe
+    /// Change a setting; a driver learns of a new limit at its next probe
     Set {
         name: String,
         #[arg(value_parser = number::<u64>)]
         value: u64,
     },
-    /// Restore the settings and the link, and end any fault, delay, hold and trace
+    /// Restore the booted profile and the link, and end any fault, delay, hold and trace
     Defaults,
     /// Raise an event, with up to three words
     Eqe {

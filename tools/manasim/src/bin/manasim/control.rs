@@ -10,7 +10,6 @@ use crate::keys::LOCAL_READ;
 use crate::network::Shared;
 use crate::rdma::{LARGEST_MESSAGE, Qp};
 use crate::ring::Sge;
-use crate::settings::Settings;
 use manasim::{Answer, Call, Event, Ids, Injection, QpInfo, Request, Stats};
 use serde_json::{Value, json};
 use std::io::{self, BufRead, BufReader, Write};
@@ -76,11 +75,11 @@ fn describe(qp: &Qp) -> QpInfo {
 }
 
 impl Function {
-    fn control(&mut self, request: Request) -> Result<Value, String> {
+    pub fn control(&mut self, request: Request) -> Result<Value, String> {
         match request {
             Request::Stats => return Ok(json!(self.stats())),
             Request::Ids => return Ok(json!(self.ids())),
-            Request::Settings => return Ok(json!(self.settings.by_name())),
+            Request::Settings => return Ok(json!(self.core.settings.by_name())),
             Request::Qp(qpn) => {
                 return Ok(json!(describe(self.rnic.qps.get(&qpn).ok_or(no_qp(qpn))?)));
             }
@@ -106,12 +105,15 @@ impl Function {
                 self.faults.delay = Duration::from_micros(microseconds)
             }
             Request::Delay(_) => return Err(format!("the longest delay is {LONGEST_DELAY}")),
-            Request::Set(name, value) => self.settings.set(&name, value)?,
+            Request::Set(name, _) if name == "ports" => {
+                return Err("ports cannot change while the guest runs".into());
+            }
+            Request::Set(name, value) => self.core.settings.set(&name, value)?,
             Request::Defaults => {
                 self.hold(false);
                 self.set_link(true);
-                (self.settings, self.faults, self.trace) =
-                    (Settings::default(), <_>::default(), None);
+                (self.core.settings, self.faults, self.trace) =
+                    (self.profile.clone(), <_>::default(), None);
             }
             Request::Events { events, repeat } => self.raise_all(&events, repeat)?,
             Request::FailQp(qpn) => self.fail_qp(qpn)?,
@@ -196,7 +198,7 @@ impl Function {
 
     fn eq_for(&self, Event(kind, [word, ..]): Event) -> Result<u32, String> {
         match kind {
-            Event::COMPLETION => (self.core.cqs.get(&(word & 0xff_ffff)))
+            Event::COMPLETION | Event::THROTTLE => (self.core.cqs.get(&(word & 0xff_ffff)))
                 .and_then(|cq| cq.eq)
                 .ok_or(format!("there is no CQ {word} with an EQ")),
             INIT_EQ..=RESET_REQUEST if self.channel.is_some() => Ok(CHANNEL),
@@ -225,9 +227,17 @@ impl Function {
     fn fail_qp(&mut self, qpn: u32) -> Result<(), String> {
         let event = Event::qp_fatal(qpn);
         let eq = self.eq_for(event)?;
-        match self.ethernet.receivers.get_mut(&qpn) {
-            Some(queue) => queue.failed = true,
-            None => self.rnic.qps.get_mut(&qpn).ok_or(no_qp(qpn))?.halt(),
+        if let Some(qp) = self.rnic.qps.get_mut(&qpn) {
+            qp.halt();
+        } else {
+            self.ethernet
+                .receivers
+                .get_mut(&qpn)
+                .ok_or(no_qp(qpn))?
+                .failed = true;
+            if !self.core.settings.ethernet_fatal_events {
+                return Ok(());
+            }
         }
         self.core.raise(eq, [event]);
         Ok(())

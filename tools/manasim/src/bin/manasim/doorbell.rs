@@ -6,6 +6,7 @@ use crate::agenda::Work;
 use crate::commands::Device;
 use crate::fields::{bit, bits};
 use crate::function::{Function, count};
+use manasim::Side;
 
 const SEND: u64 = 0x000;
 const RECEIVE: u64 = 0x400;
@@ -58,20 +59,28 @@ impl Function {
         }
     }
 
+    /// Where Ethernet and RoCE both have a queue with the id, the page tells them apart.
+    fn is_for_ethernet(&mut self, side: Side, bell: &Doorbell) -> bool {
+        let queue = self.ethernet.queues(side).get(&bell.id);
+        queue.is_some_and(|queue| {
+            queue.doorbell == bell.page || self.rnic.by_queue(side, bell.id).is_none()
+        })
+    }
+
     fn ring_send(&mut self, bell: &Doorbell) -> Result<(), String> {
         if bell.page == Device::Channel.doorbell() {
             return self.take_requests(bell.value);
         }
-        if let Some(queue) = self.ethernet.senders.get_mut(&bell.id) {
+        if self.is_for_ethernet(Side::Send, bell) {
             count(&mut self.core.stats.doorbells, "ethernet");
             self.core.agenda.now(Work::Transmit(bell.id));
             return bell
-                .claim(Some(queue), |q| q.doorbell)?
+                .claim(self.ethernet.senders.get_mut(&bell.id), |q| q.doorbell)?
                 .ring
                 .ring(bell.value);
         }
         count(&mut self.core.stats.doorbells, "send");
-        let qp = bell.claim(self.rnic.by_send_queue(bell.id), |qp| qp.doorbell)?;
+        let qp = bell.claim(self.rnic.by_queue(Side::Send, bell.id), |qp| qp.doorbell)?;
         qp.ring_send(&mut self.core, bell.id, bell.value)
     }
 
@@ -79,22 +88,22 @@ impl Function {
         if bell.page == Device::Channel.doorbell() {
             return self.take_buffers(bell.value);
         }
-        if let Some(queue) = self.ethernet.receivers.get_mut(&bell.id) {
+        if self.is_for_ethernet(Side::Receive, bell) {
             count(&mut self.core.stats.doorbells, "ethernet");
-            let queue = bell.claim(Some(queue), |q| q.doorbell)?;
+            let queue = bell.claim(self.ethernet.receivers.get_mut(&bell.id), |q| q.doorbell)?;
             if queue.empty_since.take().is_some() {
                 self.core.agenda.now(Work::Unstall);
             }
             return queue.ring.ring(bell.value);
         }
         count(&mut self.core.stats.doorbells, "receive");
-        let qp = bell.claim(self.rnic.by_receive_queue(bell.id), |qp| qp.doorbell)?;
+        let qp = bell.claim(self.rnic.by_queue(Side::Receive, bell.id), |qp| qp.doorbell)?;
         qp.ring_receive(&mut self.core, bell.id, bell.count, bell.value)
     }
 
     fn ring_psn(&mut self, bell: &Doorbell) -> Result<(), String> {
         count(&mut self.core.stats.doorbells, "psn");
-        let qp = bell.claim(self.rnic.by_receive_queue(bell.id), |qp| qp.doorbell)?;
+        let qp = bell.claim(self.rnic.by_queue(Side::Receive, bell.id), |qp| qp.doorbell)?;
         if bell.count != 1 || qp.reads.as_ref().is_none_or(|queue| queue.id != bell.id) {
             return Err("only the requester's receive queue arms a PSN, with a 1".into());
         }

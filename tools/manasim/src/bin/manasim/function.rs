@@ -11,7 +11,7 @@ use crate::fields::quad;
 use crate::keys::Keys;
 use crate::ledger::Ledger;
 use crate::memory::{Memory, PAGE_SIZE};
-use crate::notify::{Cq, Eq, VECTORS};
+use crate::notify::{Cq, Eq};
 use crate::rdma::{Counters, Rnic};
 use crate::settings::Settings;
 use manasim::{Counts, Stats, Traced};
@@ -34,7 +34,9 @@ pub fn count(counts: &mut Counts, name: &str) {
 #[derive(Default)]
 pub struct Core {
     pub memory: Memory,
-    pub vectors: [Option<File>; VECTORS as usize],
+    pub settings: Settings,
+    /// The eventfds of the enabled MSI-X vectors.
+    pub vectors: HashMap<u32, File>,
     pub keys: Keys,
     pub cqs: HashMap<u32, Cq>,
     pub eqs: HashMap<u32, Eq>,
@@ -63,23 +65,27 @@ pub struct Function {
     pub objects: Objects,
     pub ethernet: Ethernet,
     pub rnic: Rnic,
-    pub settings: Settings,
+    /// The settings that it was booted with.
+    pub profile: Settings,
     pub faults: Faults,
     pub trace: Option<Vec<Traced>>,
 }
 
 impl Function {
-    pub fn new(adapter: u8, ports: u8) -> Self {
+    pub fn new(adapter: u8, profile: Settings) -> Self {
         Self {
             adapter,
             mailbox: [0; 32],
             channel: None,
-            core: Core::default(),
+            core: Core {
+                settings: profile.clone(),
+                ..Core::default()
+            },
             ledger: Ledger::default(),
             objects: Objects::default(),
-            ethernet: Ethernet::new(adapter, ports),
+            ethernet: Ethernet::new(adapter, profile.ports as u8),
             rnic: Rnic::default(),
-            settings: Settings::default(),
+            profile,
             faults: Faults::default(),
             trace: None,
         }
@@ -90,14 +96,14 @@ impl Function {
         *self = Self {
             core: Core {
                 memory: take(&mut self.core.memory),
+                settings: take(&mut self.core.settings),
                 vectors: take(&mut self.core.vectors),
                 stats: take(&mut self.core.stats),
                 ..Core::default()
             },
-            settings: take(&mut self.settings),
             faults: take(&mut self.faults),
             trace: take(&mut self.trace),
-            ..Self::new(self.adapter, self.ethernet.ports.len() as u8)
+            ..Self::new(self.adapter, take(&mut self.profile))
         }
     }
 

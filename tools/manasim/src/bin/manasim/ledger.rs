@@ -2,7 +2,7 @@
 
 //! The record of live objects and of what depends on what, and the pools of ids.
 
-use crate::wire::{Outcome, Refusal, require, violation};
+use crate::wire::{Outcome, Refusal, require};
 use manasim::Counts;
 use std::collections::HashMap;
 use std::iter::StepBy;
@@ -27,6 +27,8 @@ pub enum Kind {
     Wq,
 }
 
+const KINDS: usize = Kind::Wq as usize + 1;
+
 struct Entry {
     kind: Kind,
     id: u32,
@@ -38,12 +40,15 @@ struct Entry {
     stranded_children: u32,
 }
 
-/// Handles are never reused, so a spent one is always recognised.
+/// Unless handles are reused, a spent one is always recognised.
 #[derive(Default)]
 pub struct Ledger {
     entries: HashMap<u64, Entry>,
     issued: u64,
-    counts: [u64; Kind::Wq as usize + 1],
+    counts: [u64; KINDS],
+    pub reuses_handles: bool,
+    /// By kind, so that a repeated destroy hits the next such object.
+    reusable: [Vec<u64>; KINDS],
     pub dma_bytes: u64,
 }
 
@@ -52,7 +57,11 @@ impl Ledger {
     pub fn add(&mut self, kind: Kind, id: u32, parents: &[u64], bytes: u64) -> u64 {
         let parents = parents.to_vec();
         self.update(&parents, |parent| parent.children += 1);
-        self.issued += 1;
+        let reused = self.reusable[kind as usize]
+            .pop()
+            .filter(|_| self.reuses_handles);
+        self.issued += u64::from(reused.is_none());
+        let handle = reused.unwrap_or(FIRST_HANDLE + self.issued);
         self.counts[kind as usize] += 1;
         self.dma_bytes += bytes;
         let entry = Entry {
@@ -64,8 +73,13 @@ impl Ledger {
             stranded: false,
             stranded_children: 0,
         };
-        self.entries.insert(FIRST_HANDLE + self.issued, entry);
-        FIRST_HANDLE + self.issued
+        self.entries.insert(handle, entry);
+        handle
+    }
+
+    /// Keeps a spent handle from being handed out again.
+    pub fn withhold(&mut self, kind: Kind, handle: u64) {
+        self.reusable[kind as usize].retain(|&spent| spent != handle);
     }
 
     pub fn kind(&self, handle: u64) -> Option<Kind> {
@@ -75,12 +89,15 @@ impl Ledger {
     /// The id of a live object of this kind.
     pub fn id(&self, kind: Kind, handle: u64) -> Outcome<u32> {
         let issued = (FIRST_HANDLE + 1..=FIRST_HANDLE + self.issued).contains(&handle);
-        match self.entries.get(&handle) {
-            Some(entry) if entry.kind == kind => Ok(entry.id),
-            Some(entry) => violation!("{kind:?} handle {handle:#x} is of a {:?}", entry.kind),
-            None if issued => violation!("{kind:?} handle {handle:#x} is spent"),
-            None => violation!("{kind:?} handle {handle:#x} is unknown"),
-        }
+        let flaw = match self.entries.get(&handle) {
+            Some(entry) if entry.kind == kind => return Ok(entry.id),
+            Some(entry) => format!("of a {:?}", entry.kind),
+            None if issued => "spent".into(),
+            None => "unknown".into(),
+        };
+        Err(Refusal::BadHandle(format!(
+            "{kind:?} handle {handle:#x} is {flaw}"
+        )))
     }
 
     pub fn depends_on(&self, handle: u64, parent: u64) -> bool {
@@ -108,6 +125,9 @@ impl Ledger {
         });
         self.counts[kind as usize] -= 1;
         self.dma_bytes -= entry.bytes;
+        if self.reuses_handles {
+            self.reusable[kind as usize].push(handle);
+        }
         Ok(id)
     }
 
@@ -168,13 +188,12 @@ impl Pool {
     }
 
     pub fn take(&mut self) -> u32 {
-        self.take_aligned(1)
+        self.take_suitable(|_| true)
     }
 
     /// The fresh ids that this skips are never handed out.
-    pub fn take_aligned(&mut self, alignment: u32) -> u32 {
-        let suits = |id: &u32| id % alignment == 0;
-        match self.freed.iter().rposition(suits) {
+    pub fn take_suitable(&mut self, suits: impl Fn(&u32) -> bool) -> u32 {
+        match self.freed.iter().rposition(&suits) {
             Some(index) => self.freed.remove(index),
             None => self.fresh.find(suits).expect("fewer objects than ids"),
         }
@@ -198,7 +217,7 @@ mod tests {
 
     fn complaint(outcome: Outcome<u32>) -> String {
         match outcome {
-            Err(Refusal::Violation(text)) => text,
+            Err(Refusal::Violation(text) | Refusal::BadHandle(text)) => text,
             other => panic!("{other:?} is no violation"),
         }
     }
@@ -245,9 +264,12 @@ mod tests {
     #[test]
     fn an_aligned_id_passes_over_the_others() {
         let mut pool = Pool::starting_at(4);
-        let (first, aligned) = (pool.take(), pool.take_aligned(16));
+        let (first, aligned) = (pool.take(), pool.take_suitable(|id| id % 16 == 0));
         pool.give_back(aligned);
         pool.give_back(first);
-        assert_eq!([16, 16, 1].map(|step| pool.take_aligned(step)), [16, 32, 4]);
+        assert_eq!(
+            [16, 16, 1].map(|step| pool.take_suitable(|id| id % step == 0)),
+            [16, 32, 4]
+        );
     }
 }

@@ -19,6 +19,7 @@ mod memory;
 mod network;
 mod notify;
 mod pci;
+mod profile;
 mod rdma;
 mod ring;
 mod settings;
@@ -28,6 +29,7 @@ mod wire;
 
 use clap::Parser;
 use network::Shared;
+use settings::Settings;
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::{error::Error, panic, process, thread};
@@ -36,14 +38,28 @@ use std::{error::Error, panic, process, thread};
 #[derive(Parser)]
 struct Options {
     /// Where to serve a PCI function; once for each
-    #[arg(long, required = true)]
+    #[arg(long, required_unless_present = "check")]
     socket: Vec<PathBuf>,
     /// Where to serve the control line
+    #[arg(long, required_unless_present = "check")]
+    control: Option<PathBuf>,
+    /// The profile's file
     #[arg(long)]
-    control: PathBuf,
-    /// Ports on each function
-    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=8))]
-    ports: u8,
+    device: PathBuf,
+    /// Ports on each function, in place of the profile's
+    #[arg(long)]
+    ports: Option<u64>,
+    /// Only check the profile
+    #[arg(long, conflicts_with = "control")]
+    check: bool,
+}
+
+impl Options {
+    fn settings(&self) -> Result<Settings, String> {
+        let mut settings = profile::load(&self.device)?;
+        settings.set("ports", self.ports.unwrap_or(settings.ports))?;
+        Ok(settings)
+    }
 }
 
 /// The model is of no use once any of its threads has ended.
@@ -57,19 +73,23 @@ fn exit_after<E: Into<Box<dyn Error>>>(result: Result<(), E>) -> ! {
 
 fn main() {
     let options = Options::parse();
+    let settings = options.settings().unwrap_or_else(|e| exit_after(Err(e)));
+    let Some(control) = &options.control else {
+        return;
+    };
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |info| {
         report(info);
         process::exit(1);
     }));
 
-    let shared = &Shared::new(options.socket.len(), options.ports);
+    let shared = &Shared::new(options.socket.len(), &settings);
     thread::scope(|scope| {
         for (adapter, path) in options.socket.iter().enumerate() {
             scope.spawn(move || exit_after(pci::serve(path, shared, adapter)));
         }
         scope.spawn(|| shared.keep_time());
-        let listener = UnixListener::bind(&options.control);
+        let listener = UnixListener::bind(control);
         exit_after(listener.and_then(|listener| control::serve(&listener, shared)))
     })
 }

@@ -6,6 +6,7 @@ use crate::agenda::Work;
 use crate::ethernet::{Frame, Mac, PATIENCE};
 use crate::function::Function;
 use crate::rdma::{Packet, Response};
+use crate::settings::Settings;
 use std::collections::BTreeSet;
 use std::sync::{Condvar, Mutex};
 use std::time::Instant;
@@ -108,8 +109,8 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(adapters: usize, ports: u8) -> Self {
-        let functions = (0..adapters).map(|adapter| Function::new(adapter as u8, ports));
+    pub fn new(adapters: usize, profile: &Settings) -> Self {
+        let functions = (0..adapters).map(|adapter| Function::new(adapter as u8, profile.clone()));
         Self {
             network: Mutex::new(Network {
                 functions: functions.collect(),

@@ -2,13 +2,14 @@
 
 //! The rings that the device writes: CQs and EQs.
 
+use crate::channel::CHANNEL;
 use crate::function::Core;
 use crate::memory::{Memory, Region};
 use manasim::Event;
 use std::collections::VecDeque;
 use std::io::Write;
 
-pub const VECTORS: u32 = 32;
+pub const VECTORS: u32 = 33;
 pub const CQE_SIZE: u64 = 64;
 pub const EQE_SIZE: u64 = 16;
 /// Owner bits count laps modulo this.
@@ -80,6 +81,8 @@ pub struct Eq {
     unread: u64,
     /// Events for which the ring has no room yet.
     backlog: VecDeque<Event>,
+    /// Completion events have been left out since the last throttle event was queued.
+    throttled: bool,
 }
 
 impl Eq {
@@ -91,11 +94,19 @@ impl Eq {
             armed: true,
             unread: 0,
             backlog: VecDeque::new(),
+            throttled: false,
         }
     }
 
     pub fn pending(&self) -> u64 {
-        self.unread + self.backlog.len() as u64
+        self.unread + self.backlog.len() as u64 + u64::from(self.throttled)
+    }
+
+    /// Queues the one event that stands for all those left out.
+    fn end_throttling(&mut self) {
+        if std::mem::take(&mut self.throttled) {
+            self.backlog.push_back(Event::throttle(0));
+        }
     }
 }
 
@@ -141,8 +152,18 @@ impl Core {
             cq.armed = false;
             cq.eq
         });
-        if let Some(eq) = eq {
-            self.raise(eq, [Event::completion(id)]);
+        let Some((eq_id, eq)) = eq.and_then(|eq| Some((eq, self.eqs.get_mut(&eq)?))) else {
+            return;
+        };
+        if eq_id == CHANNEL || eq.unread < self.settings.eq_throttle_at.min(eq.ring.entries) {
+            return self.raise(eq_id, [Event::completion(id)]);
+        }
+        self.stats.throttled += 1;
+        eq.throttled = true;
+        // Otherwise the guest's next doorbell ends it, so one event stands for a whole burst.
+        if eq.unread == 0 {
+            eq.end_throttling();
+            self.raise(eq_id, []);
         }
     }
 
@@ -158,13 +179,18 @@ impl Core {
             // The device never names a CQ after it has reported it destroyed.
             let exists = |cq| self.cqs.get(&cq).is_some_and(|cq| cq.eq == Some(id));
             if kind != Event::COMPLETION || exists(words[0] & 0xff_ffff) {
+                let words = if kind == Event::THROTTLE {
+                    [0; 3]
+                } else {
+                    words
+                };
                 eq.ring.push(&self.memory, &words, kind.into());
                 eq.unread += 1;
             }
         }
         if eq.armed && eq.unread > 0 {
             eq.armed = false;
-            if let Some(mut vector) = self.vectors[eq.vector as usize].as_ref() {
+            if let Some(mut vector) = self.vectors.get(&eq.vector) {
                 vector.write_all(&1u64.to_ne_bytes()).expect("an eventfd");
             }
         }
@@ -175,6 +201,7 @@ impl Core {
         if let Some(eq) = self.eqs.get_mut(&id) {
             eq.unread = eq.ring.unread(index);
             eq.armed |= arm;
+            eq.end_throttling();
             self.raise(id, []);
         }
     }

@@ -164,8 +164,12 @@ impl ServerBackend for Backend<'_> {
             let count = if count == 0 { VECTORS } else { count };
             let mut files = files.into_iter();
             self.function(|f| {
-                let vectors = f.core.vectors.iter_mut().skip(start as usize);
-                vectors.take(count as usize).for_each(|v| *v = files.next());
+                for vector in (start..VECTORS).take(count as usize) {
+                    match files.next() {
+                        Some(file) => f.core.vectors.insert(vector, file),
+                        None => f.core.vectors.remove(&vector),
+                    };
+                }
             });
         }
         Ok(())

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The limits and features that the device reports and enforces.
+//! The device's limits, its features, and its reading of each point that no source settles.
 
 use manasim::Counts;
-use serde::{Deserialize, Serialize};
+use std::ops::RangeInclusive;
 
 pub const ERROR_CQES: u64 = 1 << 4;
 const DEVICE_COUNTERS: u64 = 1 << 5;
@@ -12,86 +12,113 @@ pub const MSN_IN_WQE: u64 = 1 << 7;
 pub const REGISTER_AS_OOB: u64 = 1 << 8;
 pub const EXTENDED_WQES: u64 = 1 << 9;
 pub const POWER_OF_TWO_SQ: u64 = 1 << 14;
+const ALL_FEATURES: u64 = ERROR_CQES
+    | DEVICE_COUNTERS
+    | SEVERAL_PORTS
+    | MSN_IN_WQE
+    | REGISTER_AS_OOB
+    | EXTENDED_WQES
+    | POWER_OF_TWO_SQ;
 
 /// The size of mana.ko's table of CQs, which RDMA and Ethernet share.
 pub const CQ_IDS: u32 = (1 << 18) + (1 << 11);
 
-#[derive(Serialize, Deserialize)]
-pub struct Settings {
-    pub features: u64,
-    /// 1 if DMA regions may have pages of 4 MiB, 1 GiB and 2 GiB.
-    pub huge_pages: u64,
-    pub max_qp: u64,
-    pub max_cq: u64,
-    pub max_mr: u64,
-    pub max_mw: u64,
-    pub max_pd: u64,
-    pub max_eq: u64,
-    pub max_doorbell: u64,
-    /// Ethernet queues, of both directions together.
-    pub max_wq: u64,
-    pub max_dm_bytes: u64,
-    pub max_sq_bytes: u64,
-    pub max_rq_bytes: u64,
-    pub max_send_sge: u64,
-    pub max_recv_sge: u64,
-    pub max_inbound_reads: u64,
-    pub max_outbound_reads: u64,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            features: ERROR_CQES
-                | DEVICE_COUNTERS
-                | SEVERAL_PORTS
-                | MSN_IN_WQE
-                | REGISTER_AS_OOB
-                | EXTENDED_WQES
-                | POWER_OF_TWO_SQ,
-            huge_pages: 1,
-            max_qp: 1 << 17,
-            max_cq: 1 << 18,
-            max_mr: 1 << 18,
-            max_mw: 1 << 16,
-            max_pd: 1 << 15,
-            max_eq: 256,
-            max_doorbell: 2000,
-            max_wq: 1024,
-            max_dm_bytes: 16 << 20,
-            max_sq_bytes: 16 << 20,
-            max_rq_bytes: 8 << 20,
-            max_send_sge: 30,
-            max_recv_sge: 15,
-            max_inbound_reads: 64,
-            max_outbound_reads: 64,
+/// A number has its default and its range, and a switch has its default.
+macro_rules! settings {
+    (
+        numbers { $($(#[$number_doc:meta])* $number:ident = $value:expr, $range:expr;)+ }
+        switches { $($(#[$switch_doc:meta])* $switch:ident = $on:literal;)+ }
+    ) => {
+        #[derive(Clone, Debug, PartialEq)]
+        pub struct Settings {
+            $($(#[$number_doc])* pub $number: u64,)+
+            $($(#[$switch_doc])* pub $switch: bool,)+
         }
-    }
-}
 
-impl Settings {
-    pub fn by_name(&self) -> Counts {
-        convert(self)
-    }
-
-    /// A limit can only be lowered, since the id spaces and the BAR are sized for the defaults.
-    pub fn set(&mut self, name: &str, value: u64) -> Result<(), String> {
-        match Self::default().by_name().get(name) {
-            None => Err(format!("no setting is called {name}")),
-            Some(&most) if value > most && name != "features" => {
-                Err(format!("{name} can be {most} at most"))
+        impl Default for Settings {
+            fn default() -> Self {
+                Self { $($number: $value,)+ $($switch: $on,)+ }
             }
-            Some(_) => {
-                let mut settings = self.by_name();
-                settings.insert(name.into(), value);
-                *self = convert(&settings);
+        }
+
+        impl Settings {
+            pub fn by_name(&self) -> Counts {
+                Counts::from([
+                    $((stringify!($number).into(), self.$number),)+
+                    $((stringify!($switch).into(), self.$switch.into()),)+
+                ])
+            }
+
+            pub fn set(&mut self, name: &str, value: u64) -> Result<(), String> {
+                match name {
+                    $(stringify!($number) => self.$number = within(name, value, $range)?,)+
+                    $(stringify!($switch) => self.$switch = within(name, value, 0..=1)? == 1,)+
+                    _ => return Err(format!("no setting is called {name}")),
+                }
                 Ok(())
             }
         }
+    };
+}
+
+// The id spaces and the BAR are sized for the default counts, so those can only be lowered.
+settings! {
+    numbers {
+        features = ALL_FEATURES, 0..=u64::MAX;
+        ports = 1, 1..=4;
+        max_qp = 1 << 17, 0..=1 << 17;
+        max_cq = 1 << 18, 0..=1 << 18;
+        max_mr = 1 << 18, 0..=1 << 18;
+        max_mw = 1 << 16, 0..=1 << 16;
+        max_pd = 1 << 15, 0..=1 << 15;
+        max_eq = 256, 0..=256;
+        max_doorbell = 2000, 0..=2000;
+        /// Ethernet queues, of both directions together.
+        max_wq = 1024, 0..=1024;
+        max_dm_bytes = 16 << 20, 0..=16 << 20;
+        max_sq_bytes = 1 << 20, 0..=16 << 20;
+        max_rq_bytes = 512 << 10, 0..=8 << 20;
+        /// Of one RoCE CQ. No reply reports it.
+        max_cq_entries = u32::MAX.into(), 0..=u32::MAX.into();
+        max_send_sge = 30, 0..=30;
+        max_recv_sge = 15, 0..=15;
+        max_inbound_reads = 64, 0..=64;
+        max_outbound_reads = 64, 0..=64;
+        /// Only reported, since no client sends inline data.
+        max_inline_data = 0, 0..=4096;
+        command_timeout_ms = 60_000, 1..=0xff_ffff;
+        /// Unread entries at which an EQ is nearly full.
+        eq_throttle_at = 2040, 0..=2048;
+    }
+    switches {
+        /// DMA regions may have pages of 4 MiB, 1 GiB and 2 GiB.
+        huge_pages = true;
+        /// Only reported: the guest then puts its address on a master device.
+        master = false;
+        /// An RC transfer is acknowledged without waiting for a signaled one or a read.
+        acks_unsignalled = true;
+        /// Ethernet and RoCE queues draw their ids from one pool.
+        shared_queue_ids = true;
+        /// A failed Ethernet receive queue raises event 176.
+        ethernet_fatal_events = true;
+        reuses_handles = false;
+        /// Replies echo the activity id even where mana.ko does not check it.
+        echoes_activity = true;
+        uc_unsignalled_cqes = false;
+        /// The move to the error state gives an error CQE for outstanding sends too.
+        send_flush_cqe = false;
+        ud_length_has_grh = true;
+        /// An error CQE costs a UD or GSI QP only one WQE.
+        ud_survives_errors = false;
+        /// A UD or GSI QP takes its Q_Key from every command, whatever the mask.
+        reads_unmasked_qkey = false;
     }
 }
 
-fn convert<T: serde::de::DeserializeOwned>(from: &impl Serialize) -> T {
-    let converted = serde_json::to_value(from).and_then(serde_json::from_value);
-    converted.expect("both are numbers by name")
+fn within(name: &str, value: u64, range: RangeInclusive<u64>) -> Result<u64, String> {
+    match range.into_inner() {
+        (least, _) if value < least => Err(format!("{name} must be {least} at least")),
+        (_, most) if value > most => Err(format!("{name} can be {most} at most")),
+        _ => Ok(value),
+    }
 }

@@ -10,14 +10,21 @@ use crate::notify::{CQE_SIZE, Cq};
 use crate::ring::{BASIC_UNIT, WorkQueue};
 use crate::wire::requests::*;
 use crate::wire::{Outcome, Refusal, Reply, require, violation};
-use manasim::{FieldKind, Id};
+use manasim::{FieldKind, Id, Side};
 
 const FIRST_VPORT: u64 = 0x5650_0000_0000_0000;
 const SEND: u32 = 1;
 const RECEIVE: u32 = 2;
 const NO_EQ: u32 = 0xffff;
 const TABLE_OFFSET: u16 = 120;
-const QUEUES_PER_PORT: u64 = 64;
+const QUEUES_PER_PORT: u64 = 32;
+
+fn side(wq_type: u32) -> Side {
+    match wq_type {
+        SEND => Side::Send,
+        _ => Side::Receive,
+    }
+}
 
 /// A switch that a request may leave as it is.
 fn tristate(value: u32, now: bool) -> Outcome<bool> {
@@ -43,7 +50,7 @@ impl Function {
             .skip(32)
             .value("ports", self.ethernet.ports.len() as u16)
             .skip(2)
-            .limits(&[("max_eq", self.settings.max_eq)])
+            .limits(&[("max_eq", self.core.settings.max_eq)])
             .value("mtu", LARGEST_FRAME))
     }
 
@@ -122,8 +129,7 @@ impl Function {
             matches!(wq_type, SEND | RECEIVE),
             "there is no WQ type {wq_type}"
         );
-        let is_live = |owner: &Owner| owner.handles.iter().all(|&h| self.ledger.kind(h).is_some());
-        let Some(owner) = self.ethernet.ports[port].owner.filter(is_live) else {
+        let Some(owner) = self.ethernet.ports[port].owner else {
             return violation!("the vport has no PD and doorbell page");
         };
         let mut parents = owner.handles.to_vec();
@@ -138,24 +144,19 @@ impl Function {
         );
         Refusal::unless(wq_size.is_power_of_two() && wq_size >= BASIC_UNIT)?;
         Refusal::unless(lengths.1 % CQE_SIZE == 0)?;
-        self.ledger.admit(Kind::Wq, self.settings.max_wq)?;
+        self.ledger.admit(Kind::Wq, self.core.settings.max_wq)?;
 
         let cq = self.objects.cq_ids.take();
         let cq_ring = Cq::new(self.take_region(cq_region), eq, owner.doorbell);
         self.core.cqs.insert(cq, cq_ring);
-        let id = match wq_type {
-            SEND => self.objects.send_ids.take(),
-            _ => self.objects.receive_ids.take(),
-        };
+        let id = self.take_ethernet_id(side(wq_type), owner.doorbell);
         let ring = WorkQueue::new(id, self.take_region(wq_region));
         let handle = self
             .ledger
             .add(Kind::Wq, id, &parents, lengths.0 + lengths.1);
-        let queue = Queue::new(handle, ring, cq, port, owner);
-        match wq_type {
-            SEND => self.ethernet.senders.insert(id, queue),
-            _ => self.ethernet.receivers.insert(id, queue),
-        };
+        let shared_id = self.core.settings.shared_queue_ids;
+        let queue = Queue::new(handle, ring, shared_id, cq, port, owner);
+        self.ethernet.queues(side(wq_type)).insert(id, queue);
         if owner.pd == device.pd() {
             self.forgive(wq_region);
             self.forgive(cq_region);
@@ -167,7 +168,12 @@ impl Function {
     }
 
     pub(super) fn destroy_wq_obj(&mut self, _: Device, request: DestroyWq) -> Outcome {
-        let Queue { port, cq, .. } = *self.wq(request.wq_type, request.wq)?;
+        let Queue {
+            port,
+            cq,
+            shared_id,
+            ..
+        } = *self.wq(request.wq_type, request.wq)?;
         let steering = &self.ethernet.ports[port].steering;
         let named = steering.default == request.wq || steering.table.contains(&request.wq);
         require!(
@@ -175,13 +181,11 @@ impl Function {
             "steering still names the queue"
         );
         let id = self.ledger.remove(Kind::Wq, request.wq)?;
-        let (ethernet, objects) = (&mut self.ethernet, &mut self.objects);
-        let (queues, ids) = match request.wq_type {
-            SEND => (&mut ethernet.senders, &mut objects.send_ids),
-            _ => (&mut ethernet.receivers, &mut objects.receive_ids),
-        };
-        queues.remove(&id);
-        ids.give_back(id);
+        self.ethernet.ports[port].steering.forget(request.wq);
+        self.ethernet.queues(side(request.wq_type)).remove(&id);
+        if shared_id {
+            self.objects.queue_ids.give_back(side(request.wq_type), id);
+        }
         self.core.cqs.remove(&cq);
         self.objects.cq_ids.give_back(cq);
         Ok(Reply::default())

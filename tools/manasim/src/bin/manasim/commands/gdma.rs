@@ -14,7 +14,8 @@ use crate::wire::{Outcome, Reply, require, violation};
 use manasim::{Event, FieldKind, Id};
 
 const PROTOCOL: u64 = 1;
-const CAN_SET_TIMEOUT: u64 = 1 << 3;
+/// Ports share EQs, NAPI's budget is respected, and the device sets the command time-out.
+const CAPABILITIES: u64 = (1 << 0) | (1 << 2) | (1 << 3);
 const HUGE_PAGES_BIT: u32 = 4;
 const EQ: u32 = 4;
 const DOORBELL_PAGE: u32 = 27;
@@ -31,18 +32,19 @@ impl Function {
             versions.contains(&PROTOCOL),
             "the protocols are {versions:?}"
         );
-        let capabilities = CAN_SET_TIMEOUT | (self.settings.huge_pages << HUGE_PAGES_BIT);
+        let capabilities =
+            CAPABILITIES | (u64::from(self.core.settings.huge_pages) << HUGE_PAGES_BIT);
         Ok(Reply::default()
             .value("protocol", PROTOCOL)
             .value("capabilities", capabilities))
     }
 
-    pub(super) fn query_hwc_timeout(&mut self, _: Device, request: QueryTimeout) -> Outcome {
-        Ok(Reply::default().value("timeout_ms", request.timeout_ms))
+    pub(super) fn query_hwc_timeout(&mut self, _: Device, _: QueryTimeout) -> Outcome {
+        Ok(Reply::default().limits(&[("timeout_ms", self.core.settings.command_timeout_ms)]))
     }
 
     pub(super) fn query_max_resources(&mut self, _: Device, _: Empty) -> Outcome {
-        let settings = &self.settings;
+        let settings = &self.core.settings;
         Ok(Reply::default().skip(4).limits(&[
             ("max_sq", settings.max_wq / 2),
             ("max_rq", settings.max_wq / 2),
@@ -81,7 +83,9 @@ impl Function {
     }
 
     pub(super) fn deregister_device(&mut self, device: Device, _: Empty) -> Outcome {
-        self.ledger.remove(Kind::Device, self.registered(device)?)?;
+        let handle = self.registered(device)?;
+        self.ledger.remove(Kind::Device, handle)?;
+        self.ethernet.disown(handle);
         self.objects.devices.remove(&device);
         self.core.keys.remove(device.key());
         Ok(Reply::default())
@@ -107,7 +111,7 @@ impl Function {
         let size = self.ring_length(request.region)?;
         let fits = size == u64::from(queue_size) && size.is_power_of_two() && size >= PAGE_SIZE;
         require!(fits, "an EQ of {queue_size} bytes in a region of {size}");
-        let room = self.ledger.admit(Kind::Eq, self.settings.max_eq);
+        let room = self.ledger.admit(Kind::Eq, self.core.settings.max_eq);
         room.inspect_err(|_| self.forgive(request.region))?;
 
         let id = self.objects.eq_ids.take();
@@ -159,9 +163,12 @@ impl Function {
             "type, count and alignment are {asked:?}"
         );
         let room = (DOORBELL_PAGES - FIRST_USER_DOORBELL) / request.alignment;
-        let limit = self.settings.max_doorbell.min(room.into());
+        let limit = self.core.settings.max_doorbell.min(room.into());
         self.ledger.admit(Kind::Doorbell, limit)?;
-        let page = self.objects.doorbell_ids.take_aligned(request.alignment);
+        let page = self
+            .objects
+            .doorbell_ids
+            .take_suitable(|page| page % request.alignment == 0);
         let reported = self.faults.forged(Id::Doorbell).unwrap_or(page);
         let handle = self.ledger.add(Kind::Doorbell, page, &[], 0);
         self.objects.doorbells.insert(reported, handle);
@@ -171,9 +178,9 @@ impl Function {
     pub(super) fn destroy_resource_range(&mut self, _: Device, request: DestroyRange) -> Outcome {
         let asked = (request.resource_type, request.count);
         require!(asked == (DOORBELL_PAGE, 1), "type and count are {asked:?}");
-        let page = self
-            .ledger
-            .remove(Kind::Doorbell, self.allocated_page(request.doorbell)?)?;
+        let handle = self.allocated_page(request.doorbell)?;
+        let page = self.ledger.remove(Kind::Doorbell, handle)?;
+        self.ethernet.disown(handle);
         self.objects.doorbells.remove(&request.doorbell);
         self.objects.doorbell_ids.give_back(page);
         Ok(Reply::default())

@@ -33,7 +33,7 @@ impl Function {
             page_count,
             ..
         } = request;
-        let huge = self.settings.huge_pages == 1 && matches!(page_type, 10 | 18 | 19);
+        let huge = self.core.settings.huge_pages && matches!(page_type, 10 | 18 | 19);
         require!(page_type <= 9 || huge, "there is no page type {page_type}");
         let mut region = Region {
             pages: Vec::new(),
@@ -131,6 +131,8 @@ impl Function {
             self.take_region(handle);
         }
         self.objects.forgiven_regions.insert(handle);
+        // That destroy must not hit another region.
+        self.ledger.withhold(Kind::Region, handle);
     }
 
     pub(super) fn create_pd(&mut self, _: Device, CreatePd { flags, .. }: CreatePd) -> Outcome {
@@ -138,7 +140,7 @@ impl Function {
             flags & !(ALLOW_PHYSICAL | ALLOW_FAST | SHORT_ID) == 0,
             "flags {flags:#x}"
         );
-        self.ledger.admit(Kind::Pd, self.settings.max_pd)?;
+        self.ledger.admit(Kind::Pd, self.core.settings.max_pd)?;
         let id = self.pd_ids(flags).take();
         let handle = self.ledger.add(Kind::Pd, id, &[], 0);
         self.objects.pds.insert(id, Pd { handle, flags });
@@ -147,6 +149,7 @@ impl Function {
 
     pub(super) fn destroy_pd(&mut self, _: Device, request: DestroyPd) -> Outcome {
         let id = self.ledger.remove(Kind::Pd, request.pd)?;
+        self.ethernet.disown(request.pd);
         let pd = self.objects.pds.remove(&id).expect("in the ledger");
         self.pd_ids(pd.flags).give_back(id);
         Ok(Reply::default())
@@ -163,8 +166,8 @@ impl Function {
         let pd = self.ledger.id(Kind::Pd, request.pd)?;
         let mut parents = vec![request.pd];
         let (kind, limit) = match request.source {
-            MrSource::Window => (Kind::Mw, self.settings.max_mw),
-            _ => (Kind::Mr, self.settings.max_mr),
+            MrSource::Window => (Kind::Mw, self.core.settings.max_mw),
+            _ => (Kind::Mr, self.core.settings.max_mr),
         };
         self.ledger.admit(kind, limit)?;
         if let MrSource::Device(source) = &request.source {
@@ -269,6 +272,7 @@ impl Function {
     /// Device memory has no id, so the ledger keeps its size there.
     pub(super) fn alloc_dm(&mut self, _: Device, AllocDm { length, .. }: AllocDm) -> Outcome {
         let free = self
+            .core
             .settings
             .max_dm_bytes
             .saturating_sub(self.objects.dm_bytes);

@@ -6,6 +6,7 @@ mod ethernet;
 mod gdma;
 mod memory;
 mod qp;
+mod queue_ids;
 mod rnic;
 
 use crate::channel::CHANNEL;
@@ -21,6 +22,8 @@ use std::time::Duration;
 
 const REPLY_HEADER: usize = 32;
 const FAILED: u32 = 1;
+const INVALID_HANDLE: u32 = 0x1d;
+const NO_QUEUE_RESOURCES: u32 = 0xc000_009a;
 const UNSUPPORTED: u32 = u32::MAX;
 /// The pages before it are those of the devices.
 const FIRST_USER_DOORBELL: u32 = 4;
@@ -78,9 +81,7 @@ pub struct Objects {
     short_pd_ids: Pool,
     long_pd_ids: Pool,
     key_indices: Pool,
-    /// Each id is the first of four, whose low bits tell the queues of a QP apart.
-    send_ids: Pool,
-    receive_ids: Pool,
+    queue_ids: queue_ids::QueueIds,
 }
 
 impl Default for Objects {
@@ -101,9 +102,7 @@ impl Default for Objects {
             short_pd_ids: Pool::starting_at(4),
             long_pd_ids: Pool::starting_at(memory::FIRST_LONG_PD),
             key_indices: Pool::starting_at(4),
-            // The two spaces overlap, but a QP's send and receive ids differ.
-            send_ids: Pool::stepping(16, 4),
-            receive_ids: Pool::stepping(4, 4),
+            queue_ids: Default::default(),
         }
     }
 }
@@ -250,6 +249,15 @@ fn check(header: &Header, reader: &Reader) -> Outcome<Device> {
     }
 }
 
+/// Real devices are known to give the first two. Nothing shows what they give otherwise.
+fn status(command: &Command, refusal: &Refusal) -> u32 {
+    match refusal {
+        Refusal::BadHandle(_) => INVALID_HANDLE,
+        Refusal::Declined if command.name == "create_wq_obj" => NO_QUEUE_RESOURCES,
+        _ => FAILED,
+    }
+}
+
 fn encode(header: &Header, reply: &Reply, size: usize) -> Vec<u8> {
     let mut bytes = Reply::default()
         .skip(4)
@@ -279,7 +287,11 @@ impl Function {
     /// Returns the reply, if there is to be one, and how long it is to take.
     pub fn execute(&mut self, message: &[u8]) -> Option<(Vec<u8>, Duration)> {
         let mut reader = Reader::new(message);
-        let header: Header = reader.structure();
+        let mut header: Header = reader.structure();
+        if !self.core.settings.echoes_activity && header.device != Device::Ethernet as u16 {
+            header.activity_id = 0;
+        }
+        self.ledger.reuses_handles = self.core.settings.reuses_handles;
         let Some(command) = find(header.opcode.into()) else {
             self.core
                 .violate(format!("there is no command {:#x}", header.opcode));
@@ -290,7 +302,7 @@ impl Function {
         let fault = counted.then(|| self.faults.strike(command.name)).flatten();
 
         let outcome = (command.run)(self, &mut reader, &header, fault.is_none());
-        if let Err(Refusal::Violation(text)) = &outcome {
+        if let Err(Refusal::Violation(text) | Refusal::BadHandle(text)) = &outcome {
             self.core.violate(format!("{}: {text}", command.name));
         }
         let answer = match (outcome, fault) {
@@ -299,7 +311,9 @@ impl Function {
             (_, Some(Fault::Short(size))) => {
                 Some((Reply::default(), size.min(command.reply_size - 1) as usize))
             }
-            _ => Some((Reply::with_status(FAILED), REPLY_HEADER)),
+            (Err(refusal), _) => {
+                Some((Reply::with_status(status(command, &refusal)), REPLY_HEADER))
+            }
         };
         let bytes = answer
             .as_ref()

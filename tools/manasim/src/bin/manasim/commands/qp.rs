@@ -11,7 +11,7 @@ use crate::ring::{BASIC_UNIT, WorkQueue};
 use crate::settings::{EXTENDED_WQES, MSN_IN_WQE, POWER_OF_TWO_SQ, REGISTER_AS_OOB};
 use crate::wire::requests::*;
 use crate::wire::{Outcome, Refusal, Reply, require};
-use manasim::{FieldKind, Id};
+use manasim::{FieldKind, Id, Side};
 
 const NO_MEMORY_QUEUE: u64 = 1 << 1;
 const FIXED_SIZE_WQES: u64 = 1 << 3;
@@ -102,7 +102,7 @@ impl Function {
             sends * expected,
             0,
             sends * 64,
-            sends * receive_entry(send_sges.min(self.settings.max_recv_sge)),
+            sends * receive_entry(send_sges.min(self.core.settings.max_recv_sge)),
             receives.saturating_mul(receive_entry(receive_sges)),
         ];
         for (index, (region, need)) in request.regions.into_iter().zip(needs).enumerate() {
@@ -164,8 +164,8 @@ impl Function {
                 _ => &[0],
             };
             let most = match role {
-                Role::Reads | Role::Receive => self.settings.max_rq_bytes,
-                _ => self.settings.max_sq_bytes,
+                Role::Reads | Role::Receive => self.core.settings.max_rq_bytes,
+                _ => self.core.settings.max_sq_bytes,
             };
             Refusal::unless(
                 (PAGE_SIZE..=most).contains(&ring) && trailers.contains(&(length - ring)),
@@ -200,20 +200,20 @@ impl Function {
         let send_cq = self.ledger.id(Kind::Cq, send_cq)?;
         let receive_cq = self.ledger.id(Kind::Cq, recv_cq)?;
         require!(
-            self.settings.max_send_sge >= max_send_sge.into(),
+            self.core.settings.max_send_sge >= max_send_sge.into(),
             "{max_send_sge} send SGEs"
         );
         require!(
-            self.settings.max_recv_sge >= max_recv_sge.into(),
+            self.core.settings.max_recv_sge >= max_recv_sge.into(),
             "{max_recv_sge} receive SGEs"
         );
         let bytes = self.check_rings(&plan)?;
-        self.ledger.admit(Kind::Qp, self.settings.max_qp)?;
+        self.ledger.admit(Kind::Qp, self.core.settings.max_qp)?;
 
-        let send_id = self.objects.send_ids.take();
+        let send_id = self.take_roce_id(Side::Send, doorbell);
         let qpn = match plan.gsi {
             true => GSI_QPN,
-            false => self.objects.receive_ids.take(),
+            false => self.take_roce_id(Side::Receive, doorbell),
         };
         let id_of = |role| match role {
             Role::Send => send_id,
@@ -271,9 +271,9 @@ impl Function {
         require!(transports.contains(&transport), "the QP is {transport:?}");
         let qpn = self.ledger.remove(Kind::Qp, request.qp)?;
         let qp = self.rnic.remove(qpn);
-        self.objects.send_ids.give_back(qp.sends.id);
+        self.objects.queue_ids.give_back(Side::Send, qp.sends.id);
         if qpn != GSI_QPN {
-            self.objects.receive_ids.give_back(qpn);
+            self.objects.queue_ids.give_back(Side::Receive, qpn);
         }
         Ok(Reply::default())
     }

@@ -32,7 +32,7 @@ fn configure<A: Eq + Hash>(addresses: &mut HashMap<A, u64>, operation: u32, addr
 
 impl Function {
     pub(super) fn get_adapter_cap(&mut self, _: Device, _: Empty) -> Outcome {
-        let (settings, most) = (&self.settings, Settings::default());
+        let (settings, most) = (&self.core.settings, Settings::default());
         let queue_ids = 4 * (most.max_qp + most.max_wq + 4);
         self.rnic.features = settings.features;
         let limits = Reply::default().limits(&[
@@ -53,7 +53,7 @@ impl Function {
             ("max_responder_rq_bytes", settings.max_rq_bytes),
             ("max_send_sge", settings.max_send_sge),
             ("max_recv_sge", settings.max_recv_sge),
-            ("max_inline_data", 0),
+            ("max_inline_data", settings.max_inline_data),
         ]);
         Ok(limits.value("features", settings.features))
     }
@@ -149,7 +149,8 @@ impl Function {
         ];
         let length = self.ring_length(region)?;
         Refusal::unless(length % CQE_SIZE == 0)?;
-        self.ledger.admit(Kind::Cq, self.settings.max_cq)?;
+        Refusal::unless(length / CQE_SIZE <= self.core.settings.max_cq_entries)?;
+        self.ledger.admit(Kind::Cq, self.core.settings.max_cq)?;
 
         let id = self.objects.cq_ids.take();
         let cq = Cq::new(self.take_region(region), Some(eq_id), doorbell);

@@ -14,13 +14,14 @@ use crate::ledger::Kind;
 use crate::notify::Origin;
 use crate::ring::{WorkQueue, Wqe};
 use frame::{HEADER_SIZE, Offloads};
+use manasim::Side;
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 use steering::Steering;
 
 pub type Mac = [u8; 6];
 
-pub const LARGEST_FRAME: u16 = 9014;
+pub const LARGEST_FRAME: u16 = 9216;
 pub const LINK_MBPS: u32 = 200_000;
 pub const TABLE_LENGTH: usize = 64;
 /// How long senders wait for an empty receive queue, before its frames are discarded.
@@ -64,6 +65,8 @@ impl Port {
 pub struct Queue {
     pub handle: u64,
     pub ring: WorkQueue,
+    /// The ring's id is from the pool that RoCE uses.
+    pub shared_id: bool,
     pub cq: u32,
     pub port: usize,
     pd: u32,
@@ -76,10 +79,18 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(handle: u64, ring: WorkQueue, cq: u32, port: usize, owner: Owner) -> Self {
+    pub fn new(
+        handle: u64,
+        ring: WorkQueue,
+        shared_id: bool,
+        cq: u32,
+        port: usize,
+        owner: Owner,
+    ) -> Self {
         Self {
             handle,
             ring,
+            shared_id,
             cq,
             port,
             pd: owner.pd,
@@ -196,6 +207,20 @@ impl Ethernet {
             senders: HashMap::new(),
             receivers: HashMap::new(),
             discards: 0,
+        }
+    }
+
+    pub fn queues(&mut self, side: Side) -> &mut HashMap<u32, Queue> {
+        match side {
+            Side::Send => &mut self.senders,
+            Side::Receive => &mut self.receivers,
+        }
+    }
+
+    /// Takes the ports from a PD, doorbell page or device that is gone.
+    pub fn disown(&mut self, handle: u64) {
+        for port in &mut self.ports {
+            port.owner.take_if(|owner| owner.handles.contains(&handle));
         }
     }
 }

@@ -32,6 +32,14 @@ impl Default for Steering {
 }
 
 impl Steering {
+    /// Strikes out a queue that is gone, since its handle may come back as another's.
+    pub fn forget(&mut self, handle: u64) {
+        let entries = self.table.iter_mut().chain([&mut self.default]);
+        entries
+            .filter(|entry| **entry == handle)
+            .for_each(|entry| *entry = 0);
+    }
+
     /// The queue for a frame, with the type and value of its hash.
     pub fn steer(&self, frame: &[u8]) -> Option<(u64, (u32, u32))> {
         self.on

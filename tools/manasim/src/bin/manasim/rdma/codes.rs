@@ -5,6 +5,9 @@
 use super::Counter;
 use crate::keys::Denied;
 
+/// In the word of a send WQE that has its opcode.
+pub const SIGNALED: u32 = 1 << 6;
+
 pub mod opcode {
     pub const DATAGRAM: u32 = 0;
     pub const DATAGRAM_IMMEDIATE: u32 = 1;

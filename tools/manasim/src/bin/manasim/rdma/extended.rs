@@ -2,7 +2,7 @@
 
 //! The extended WQE format of kernel RC QPs: its fences, and a check of every bit that it defines.
 
-use super::codes::opcode;
+use super::codes::{SIGNALED, opcode};
 use super::{Qp, Serial};
 use crate::fields::{bit, bits};
 use crate::memory::Memory;
@@ -19,7 +19,6 @@ const EXTENDED_FENCE: u32 = 1 << 14;
 const CHECK_SEQUENCE: u32 = 1 << 30;
 /// In the word at 8.
 const WAIT_FOR_MEMORY: u32 = 1 << 5;
-const SIGNALED: u32 = 1 << 6;
 const SOLICITED: u32 = 1 << 7;
 
 const PLACEHOLDER: Sge = Sge {

@@ -18,6 +18,7 @@ use crate::agenda::Work;
 use crate::ethernet::Mac;
 use crate::function::Function;
 use crate::ring::Sge;
+use manasim::Side;
 use std::collections::{HashMap, HashSet};
 use std::net::Ipv6Addr;
 
@@ -199,12 +200,12 @@ impl Rnic {
         qp
     }
 
-    pub fn by_send_queue(&mut self, id: u32) -> Option<&mut Qp> {
-        self.qps.get_mut(self.qpn_by_send_queue.get(&(id & !3))?)
-    }
-
-    pub fn by_receive_queue(&mut self, id: u32) -> Option<&mut Qp> {
-        self.qps.get_mut(&if id == GSI_QPN { id } else { id & !3 })
+    pub fn by_queue(&mut self, side: Side, id: u32) -> Option<&mut Qp> {
+        self.qps.get_mut(&match side {
+            Side::Send => *self.qpn_by_send_queue.get(&(id & !3))?,
+            Side::Receive if id == GSI_QPN => id,
+            Side::Receive => id & !3,
+        })
     }
 }
 

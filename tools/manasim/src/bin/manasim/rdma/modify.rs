@@ -3,7 +3,7 @@
 //! The state machine of a QP, and its attributes.
 
 use super::qp::State::{self, *};
-use super::{Path, Qp, Serial, gid_type, ip_address, mac_address};
+use super::{Path, Qp, Serial, Transport, gid_type, ip_address, mac_address};
 use crate::agenda::Work;
 use crate::ethernet::Port;
 use crate::function::Core;
@@ -20,8 +20,10 @@ const TIMEOUT: u32 = 9;
 const RETRY_COUNT: u32 = 10;
 const RNR_RETRY: u32 = 11;
 const RQ_PSN: u32 = 12;
+const MAX_READS: u32 = 13;
 const MIN_RNR_TIMER: u32 = 15;
 const SQ_PSN: u32 = 16;
+const MAX_PEER_READS: u32 = 17;
 const DEST_QPN: u32 = 20;
 
 const ROCE_PORT: u16 = 4791;
@@ -79,8 +81,18 @@ impl Qp {
             .then(|| path(&request.route, ports))
             .transpose()?;
         Refusal::unless(!has(PATH_MTU) || (1..=5).contains(&request.path_mtu))?;
+        let settings = &core.settings;
+        Refusal::unless(
+            !has(MAX_READS) || settings.max_outbound_reads >= request.max_rd_atomic.into(),
+        )?;
+        Refusal::unless(
+            !has(MAX_PEER_READS) || settings.max_inbound_reads >= request.max_dest_rd_atomic.into(),
+        )?;
 
         let attributes = &mut self.attributes;
+        if settings.reads_unmasked_qkey && self.transport == Transport::Ud {
+            attributes.qkey = request.qkey;
+        }
         attributes.path = path.or(attributes.path);
         for (bit, attribute, value) in [
             (ACCESS_FLAGS, &mut attributes.access, request.access_flags),
@@ -114,6 +126,7 @@ impl Qp {
         if has(SQ_PSN) {
             self.progress.send_psn = Serial::new(request.sq_psn);
             self.progress.messages_sent = Serial::default();
+            self.progress.acknowledge_all();
             self.extended
                 .iter_mut()
                 .for_each(|extended| extended.restart());

@@ -48,9 +48,12 @@ pub struct Attributes {
 /// How far the QP has got.
 #[derive(Default)]
 pub struct Progress {
-    /// Of the next message to send. All before it are acknowledged.
+    /// Of the next message to send.
     pub(super) send_psn: Serial,
     pub(super) messages_sent: Serial,
+    /// The next two lag behind those while transfers wait for a later one's acknowledgement.
+    pub(super) unacknowledged_psn: Serial,
+    messages_acknowledged: Serial,
     pub(super) armed_psn: Option<Serial>,
     /// The WQE whose message is under way.
     pub(super) in_flight: Option<Wqe>,
@@ -60,8 +63,16 @@ pub struct Progress {
     pub(super) expected_psn: Serial,
     /// The peer has been told that there is no receive.
     pub(super) peer_waits: bool,
-    /// The receive queue has had its error CQE.
+    /// The next two tell whether that side has had its error CQE.
+    sends_ended: bool,
     receives_ended: bool,
+}
+
+impl Progress {
+    pub(super) fn acknowledge_all(&mut self) {
+        self.unacknowledged_psn = self.send_psn;
+        self.messages_acknowledged = self.messages_sent;
+    }
 }
 
 /// The queue that an error is reported on.
@@ -162,17 +173,17 @@ impl Qp {
     /// Writes the CQE for the armed PSN, if that has been acknowledged.
     pub(super) fn report_progress(&mut self, core: &mut Core) {
         let Progress {
-            send_psn,
-            messages_sent,
+            unacknowledged_psn,
+            messages_acknowledged,
             armed_psn,
             ..
         } = &mut self.progress;
-        let acknowledged = send_psn.previous();
+        let acknowledged = unacknowledged_psn.previous();
         if armed_psn
             .take_if(|armed| acknowledged.has_reached(*armed))
             .is_some()
         {
-            let words = [cqe::ACKNOWLEDGED, messages_sent.0, acknowledged.0];
+            let words = [cqe::ACKNOWLEDGED, messages_acknowledged.0, acknowledged.0];
             core.complete(self.send_cq, Origin::Receive(self.number() | 1), &words);
         }
     }
@@ -188,8 +199,16 @@ impl Qp {
     pub(super) fn disable(&mut self, core: &mut Core) {
         self.report_progress(core);
         self.halt();
-        let unreported = !self.receives.is_empty() && !self.progress.receives_ended;
-        if unreported && self.adapter.error_cqes && self.transport != Transport::Ud {
+        if !self.adapter.error_cqes || self.transport == Transport::Ud {
+            return;
+        }
+        let progress = &self.progress;
+        let outstanding =
+            !self.sends.is_empty() || progress.unacknowledged_psn != progress.send_psn;
+        if core.settings.send_flush_cqe && outstanding && !progress.sends_ended {
+            self.write_error(core, Culprit::Sends, codes::DISABLED_WHILE_NOT_EMPTY);
+        }
+        if !self.receives.is_empty() && !self.progress.receives_ended {
             self.write_error(core, Culprit::Receives, codes::DISABLED_WHILE_NOT_EMPTY);
         }
     }
@@ -203,11 +222,14 @@ impl Qp {
         self.fail(core, culprit, code);
     }
 
-    /// Enters the error state, with an error CQE if the driver asked for those, or else an event.
+    /// Gives an error CQE if the driver asked for those, or else an event. The QP enters the error
+    /// state, unless it can shrug the error off.
     pub(super) fn fail(&mut self, core: &mut Core, culprit: Culprit, code: u32) {
-        self.report_progress(core);
-        self.halt();
-        core.counters.add(Counter::Fatal, 1);
+        if !self.shrug_off(core, culprit) {
+            self.report_progress(core);
+            self.halt();
+            core.counters.add(Counter::Fatal, 1);
+        }
         if let Some(counter) = codes::counter_for(code) {
             core.counters.add(counter, 1);
         }
@@ -217,17 +239,35 @@ impl Qp {
         }
     }
 
+    /// Drops the oldest WQE of a UD QP that survives errors, and tells whether the QP goes on.
+    fn shrug_off(&mut self, core: &mut Core, culprit: Culprit) -> bool {
+        let survives = core.settings.ud_survives_errors && self.adapter.error_cqes;
+        if !survives || self.transport != Transport::Ud {
+            return false;
+        }
+        core.agenda.now(Work::Send(self.number()));
+        let queue = match culprit {
+            Culprit::Receives => &mut self.receives,
+            _ => &mut self.sends,
+        };
+        // After a malformed WQE, the next one cannot be found.
+        queue.pop(&core.memory).is_ok()
+    }
+
     fn write_error(&mut self, core: &mut Core, culprit: Culprit, code: u32) {
-        self.progress.receives_ended |= matches!(culprit, Culprit::Receives);
+        match culprit {
+            Culprit::Receives => self.progress.receives_ended = true,
+            _ => self.progress.sends_ended = true,
+        }
         let Progress {
-            send_psn,
-            messages_sent,
+            unacknowledged_psn: psn,
+            messages_acknowledged,
             expected_psn,
             ..
         } = self.progress;
         let (cq, origin, serial) = match culprit {
-            Culprit::Sends => (self.send_cq, Origin::Send(self.sends.id), send_psn),
-            Culprit::Reads => (self.send_cq, Origin::Receive(self.number() | 1), send_psn),
+            Culprit::Sends => (self.send_cq, Origin::Send(self.sends.id), psn),
+            Culprit::Reads => (self.send_cq, Origin::Receive(self.number() | 1), psn),
             Culprit::MemoryOperation(fsn) => (self.send_cq, Origin::Send(self.sends.id | 2), fsn),
             Culprit::Receives => (
                 self.receive_cq,
@@ -237,7 +277,7 @@ impl Qp {
         };
         let words = [
             cqe::ERROR | (code << 8),
-            messages_sent.0,
+            messages_acknowledged.0,
             serial.0,
             0,
             expected_psn.0,

@@ -57,7 +57,10 @@ impl Qp {
         let (Some(queue), Some(extended)) = (&self.memory_operations, &self.extended) else {
             return Ok(false);
         };
-        let (psn, ssn) = (self.progress.send_psn, self.progress.messages_sent.plus(1));
+        let (psn, ssn) = (
+            self.progress.unacknowledged_psn,
+            self.progress.messages_sent.plus(1),
+        );
         let wqe = queue.peek(&core.memory).map_err(|_| codes::BAD_WQE_SIZE)?;
         let Some(wqe) = wqe.filter(|wqe| !Extended::is_fenced(wqe, psn)) else {
             return Ok(false);

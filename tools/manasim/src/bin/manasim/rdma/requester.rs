@@ -2,7 +2,7 @@
 
 //! The sending half of a QP: from WQE to message, and from response to completion.
 
-use super::codes::{self, cqe, opcode};
+use super::codes::{self, SIGNALED, cqe, opcode};
 use super::qp::Culprit;
 use super::{
     Counter, Extra, LARGEST_MESSAGE, Operation, Packet, Qp, Response, Serial, State, Transport,
@@ -147,15 +147,22 @@ impl Qp {
 
     pub(super) fn conclude(&mut self, core: &mut Core, packet: &Packet, response: Response) {
         let wqe = self.progress.in_flight.take().expect("it made the packet");
+        let signaled = wqe.word(8) & SIGNALED != 0;
+        let prompt = signaled
+            || core.settings.acks_unsignalled
+            || matches!(packet.operation, Operation::Read(_));
         match response {
             _ if self.transport != Transport::Rc => {
-                // The position is in basic units, above five bits of SGE index.
-                let words = [cqe::DATAGRAM, wqe.position];
-                core.complete(self.send_cq, Origin::Send(self.sends.id), &words);
-                self.retire(&wqe, packet);
+                if signaled || self.transport == Transport::Ud || core.settings.uc_unsignalled_cqes
+                {
+                    // The position is in basic units, above five bits of SGE index.
+                    let words = [cqe::DATAGRAM, wqe.position];
+                    core.complete(self.send_cq, Origin::Send(self.sends.id), &words);
+                }
+                self.retire(&wqe, packet, true);
             }
             Response::Ack(data) => match self.land(core, packet, &data) {
-                Ok(()) => self.retire(&wqe, packet),
+                Ok(()) => self.retire(&wqe, packet, prompt),
                 Err(code) => self.fail(core, Culprit::Reads, code),
             },
             Response::Nak(code) => self.fail(core, Culprit::Sends, code),
@@ -204,11 +211,14 @@ impl Qp {
         landed.map_err(codes::receive_buffer)
     }
 
-    fn retire(&mut self, wqe: &Wqe, packet: &Packet) {
+    fn retire(&mut self, wqe: &Wqe, packet: &Packet, acknowledged: bool) {
         self.sends.consume(wqe);
         let progress = &mut self.progress;
         progress.send_psn = packet.psn.plus(packet.span);
         progress.messages_sent = progress.messages_sent.plus(1);
+        if acknowledged {
+            progress.acknowledge_all();
+        }
         (progress.timeouts, progress.rnr_naks, progress.resume_at) = (0, 0, None);
         if let Some(extended) = &mut self.extended {
             extended.sent(wqe);

@@ -131,7 +131,11 @@ impl Qp {
             }
             _ => (cqe::SEND, 0),
         };
-        self.complete(core, wqe, [kind, data.len() as u32, origin, extra]);
+        let length = match core.settings.ud_length_has_grh {
+            true => data.len(),
+            false => packet.payload.len(),
+        };
+        self.complete(core, wqe, [kind, length as u32, origin, extra]);
         Ok(())
     }
 

@@ -37,7 +37,7 @@ impl Bench {
     /// A function with its command channel up, and both devices registered.
     fn new() -> Self {
         let bench = Self {
-            shared: Shared::new(1, 1),
+            shared: Shared::new(1, &Default::default()),
             next_page: 0x1_0000,
         };
         bench.with(|function| {

@@ -11,6 +11,8 @@ use manasim::{Field, FieldKind};
 pub enum Refusal {
     /// The client broke the protocol.
     Violation(String),
+    /// It did so with a handle that is unknown, spent or of another kind.
+    BadHandle(String),
     /// The device cannot or will not, and the client had no way or no duty to know.
     Declined,
 }
