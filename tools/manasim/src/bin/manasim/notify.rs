@@ -266,4 +266,45 @@ mod tests {
         assert_eq!(word_at(&core, 0x100c), (2 << 29) | 176);
         assert_eq!(core.eqs[&1].pending(), 299);
     }
+
+    /// The type and word 0 of each of the EQ's first entries.
+    fn events<const N: usize>(core: &Core) -> [(u8, u32); N] {
+        let at = |n, offset| word_at(core, 0x1000 + 16 * n as u64 + offset);
+        std::array::from_fn(|n| (at(n, 12) as u8, at(n, 0)))
+    }
+
+    fn complete_armed(core: &mut Core) {
+        core.cqs.get_mut(&7).unwrap().armed = true;
+        core.complete(7, Origin::Receive(4), &[]);
+        assert!(!core.cqs[&7].armed);
+    }
+
+    #[test]
+    fn a_throttle_event_follows_the_last_completion_that_it_replaces() {
+        let mut core = core();
+        core.settings.eq_throttle_at = 2;
+        (0..5).for_each(|_| complete_armed(&mut core));
+        core.acknowledge(1, 256 + 1, true);
+        assert_eq!(events(&core), [(3, 7), (3, 7), (4, 0), (0, 0)]);
+        complete_armed(&mut core);
+        core.acknowledge(1, 256 + 3, true);
+        complete_armed(&mut core);
+        assert_eq!(events::<6>(&core)[3..], [(4, 0), (3, 7), (0, 0)]);
+        assert_eq!(core.stats.throttled, 4);
+    }
+
+    #[test]
+    fn neither_the_channel_nor_an_injected_event_is_throttled() {
+        let mut core = core();
+        core.settings.eq_throttle_at = 0;
+        complete_armed(&mut core);
+        core.raise(1, [Event::completion(7), Event::throttle(7)]);
+        assert_eq!(events(&core), [(4, 0), (3, 7), (4, 0)]);
+
+        core.eqs
+            .insert(CHANNEL, Eq::new(Region::page(0x1000), 0, 0));
+        core.cqs.get_mut(&7).unwrap().eq = Some(CHANNEL);
+        complete_armed(&mut core);
+        assert_eq!((events(&core), core.stats.throttled), ([(3, 7)], 1));
+    }
 }

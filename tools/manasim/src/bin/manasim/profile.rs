@@ -47,3 +47,55 @@ fn assignment(line: &str) -> Result<(&str, u64), String> {
         None => Err(format!("{name} must be a number, not '{text}'")),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_profile_has_only_what_differs_from_the_defaults() {
+        let defaults = Settings::default().by_name();
+        for entry in Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("devices")
+            .read_dir()
+            .unwrap()
+        {
+            let path = entry.unwrap().path();
+            let text = std::fs::read_to_string(&path).unwrap();
+            for (name, value) in load(&path).unwrap().by_name() {
+                let listed = text.contains(&format!("\n{name} ="));
+                assert_eq!(listed, value != defaults[&name], "{name} in {path:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn numbers_may_be_hexadecimal_grouped_or_commented() {
+        let settings = parse("# A\nversion=1\n\n features = 0x30 # B\nmax_qp = 1_000").unwrap();
+        assert_eq!((settings.features, settings.max_qp), (0x30, 1000));
+    }
+
+    #[test]
+    fn each_mistake_is_named() {
+        for (line, complaint) in [
+            ("max_qps = 1", "no setting is called max_qps"),
+            ("master = true", "master must be a number, not 'true'"),
+            ("master = 2", "master can be 1 at most"),
+            ("ports = 0", "ports must be 1 at least"),
+            ("[limits]", "expected NAME = NUMBER"),
+            ("version = 1", "version is set twice"),
+        ] {
+            assert_eq!(
+                parse(&format!("version = 1\n{line}")),
+                Err(format!("line 2: {complaint}"))
+            );
+        }
+        assert!(parse("version = 2").unwrap_err().ends_with("not 2"));
+        assert!(parse("ports = 2").unwrap_err().contains("starts with"));
+        assert!(
+            load(Path::new("none.toml"))
+                .unwrap_err()
+                .starts_with("none.toml: No such file")
+        );
+    }
+}

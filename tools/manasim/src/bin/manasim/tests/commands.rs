@@ -5,7 +5,6 @@
 use super::*;
 use manasim::{Fault, Injection};
 
-const DESTROY_REGION: Header = (27, 0, [1, 1], 32);
 const STEER: Header = (0x20007, ETHERNET, [2, 1], 40);
 const DESTROY_WQ: Header = (0x20005, ETHERNET, [1, 1], 32);
 
@@ -28,19 +27,6 @@ impl Bench {
             fault: Fault::Refuse,
         };
         self.with(|function| function.faults.injection = Some(injection));
-    }
-
-    /// The vport's handle, and the handle and id of a new receive queue on it.
-    fn receive_queue(&mut self) -> (u64, u64, u32) {
-        let vport = quad(
-            &self.run((0x20008, ETHERNET, [1, 1], 64), &bytes![0u32]),
-            56,
-        );
-        self.run((0x20003, ETHERNET, [1, 1], 36), &bytes![vport, 2u32, 2u32]);
-        let (wq, cq) = (self.region().0, self.region().0);
-        let body = bytes![vport, 2u64, wq, cq, 4096u32, 4096u32, 0u32, 0xffffu32, 0u64];
-        let reply = self.run((0x20004, ETHERNET, [3, 2], 56), &body);
-        (vport, quad(&reply, 40), word(&reply, 32))
     }
 }
 
@@ -131,12 +117,11 @@ fn a_queue_rings_only_from_its_own_page() {
 #[test]
 fn doorbells_for_pages_of_64_kib_are_apart_and_within_the_bar() {
     let bench = Bench::new();
-    let allocate = (22, 0, [1, 1], 36);
     let request = |alignment: u32| bytes![27u32, 1u32, alignment, 0u32];
     for page in (16..=2016).step_by(16) {
-        assert_eq!(word(&bench.run(allocate, &request(16)), 32), page);
+        assert_eq!(word(&bench.run(ALLOCATE_PAGE, &request(16)), 32), page);
     }
-    assert_ne!(word(&bench.send(allocate, &request(16)), 24), 0);
+    assert_ne!(word(&bench.send(ALLOCATE_PAGE, &request(16)), 24), 0);
     assert_eq!(bench.violations(), "");
-    bench.assert_violation(allocate, &request(0), "alignment");
+    bench.assert_violation(ALLOCATE_PAGE, &request(0), "alignment");
 }

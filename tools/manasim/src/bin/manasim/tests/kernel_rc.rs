@@ -2,13 +2,9 @@
 
 //! A kernel RC QP that is connected to itself.
 
+use super::rnic::*;
 use super::*;
 
-const MAC: [u8; 6] = [0x01, 0xa0, 0x4e, 0x41, 0x4d, 0x02];
-const IP: u128 = 0xffff_c000_0201;
-/// Two short of wrapping.
-const PSN: u32 = 0xff_fffe;
-const DATA: u64 = 0x8_0000;
 const PAYLOAD: u64 = 0x9_0000;
 const IOVA: u64 = 0x1234_0000_0ffe;
 
@@ -18,13 +14,9 @@ const MMQ: usize = 2;
 const RREQ: usize = 3;
 const RRESP: usize = 4;
 
-/// The first word of an error CQE.
-fn error(code: u32) -> u32 {
-    34 | (code << 8)
-}
-
 struct Loop {
     bench: Bench,
+    handles: Handles,
     /// Each one's id, address and position.
     queues: [(u32, u64, u32); 5],
     next_cqe: u64,
@@ -35,38 +27,10 @@ struct Loop {
 impl Loop {
     fn new() -> Self {
         let mut bench = Bench::new();
-        bench.run((0x30001, RDMA, [1, 4], 112), &[]);
-        let body = bytes![
-            4u64,
-            3u32,
-            KERNEL_PAGE,
-            bench.region().0,
-            0u32,
-            4096u32,
-            0u64,
-            0u128
-        ];
-        let eq = word(&bench.run((12, RDMA, [1, 1], 36), &body), 32);
-        let adapter = bench.create((0x30002, RDMA, [2, 1], 40), &bytes![eq, 0u32, 2u64]);
-        bench.run(
-            (0x30004, RDMA, [1, 1], 32),
-            &bytes![adapter, 1u32, 1u32, IP],
-        );
-        let body = [&bytes![adapter, 1u32][..], &MAC, &[0; 6]].concat();
-        bench.run((0x30005, RDMA, [1, 1], 32), &body);
-        let pd = bench.create(CREATE_PD, &bytes![3u64]);
-        let [dma_key, fast_key] = [(1u64, 0u32), (3, 2)].map(|(kind, pages)| {
-            word(
-                &bench.run(CREATE_MR, &bytes![pd, kind, 0u32, pages, 0u64, 0u128]),
-                40,
-            )
-        });
-        let (region, next_cqe) = bench.region();
-        let cq = bench.create(
-            (0x30008, RDMA, [1, 1], 48),
-            &bytes![adapter, region, eq, KERNEL_PAGE],
-        );
-
+        let rnic = bench.rnic();
+        let Rnic {
+            adapter, pd, cq, ..
+        } = rnic;
         let rings = [(); 5].map(|()| bench.region());
         let mut body = bytes![adapter, pd, cq, cq];
         body.extend(rings.iter().flat_map(|(region, _)| region.to_le_bytes()));
@@ -82,24 +46,15 @@ impl Loop {
         ]);
         let reply = bench.run((0x3000a, RDMA, [1, 1], 64), &body);
 
-        // State, access, route, MTU, both PSNs and the peer.
-        let (mask, qp, qpn) = (0x11_1189u64, quad(&reply, 32), word(&reply, 56));
-        for state in 1..=3u32 {
-            let mut body = bytes![
-                adapter, qp, mask, state, 1u32, PSN, PSN, qpn, 0u32, 0u128, IP, IP
-            ];
-            body.extend([MAC, MAC].concat());
-            body.extend(bytes![
-                0x0101u32, 0u16, 4791u16, 0u32, 0u64, 0u32, 6u32, 0u64
-            ]);
-            bench.run((0x3000d, RDMA, [3, 1], 32), &body);
-        }
+        let qp = Handles::of(adapter, &reply, word(&reply, 56));
+        bench.connect(qp);
         Self {
             bench,
+            handles: qp,
             queues: std::array::from_fn(|n| (word(&reply, 40 + 4 * n), rings[n].1, 0)),
-            next_cqe,
-            dma_key,
-            fast_key: fast_key ^ 0x5a,
+            next_cqe: rnic.cqes,
+            dma_key: rnic.dma_key,
+            fast_key: rnic.fast_key ^ 0x5a,
         }
     }
 
@@ -142,6 +97,16 @@ impl Loop {
             2,
         ];
         self.post(SREQ, &head, (DATA, self.dma_key, 300));
+    }
+
+    /// Writes nothing, which takes one PSN, as the message after `sent` like it.
+    fn write_nothing(&mut self, sent: u32, signaled: bool) {
+        let word = ((PSN + sent) << 8) | (u32::from(signaled) << 6) | 5;
+        self.post(SREQ, &[0x20, 0x4100_0701, word, sent + 1], (1, 0, 0));
+    }
+
+    fn is_quiet(&self) -> bool {
+        self.bench.is_unwritten(self.next_cqe)
     }
 
     /// The first five words of the next CQE, if it is from this queue.
@@ -231,4 +196,65 @@ fn a_send_that_leaves_out_its_wait_is_a_violation() {
     qp.post(SREQ, &[0x20, 0x4100_0701, (PSN << 8) | 2, 1], (1, 0, 0));
     assert!(qp.bench.violations().contains("the word at 4"));
     assert_eq!([MMQ, SREQ].map(|queue| qp.cqe(queue)[0]), [8, error(0x211)]);
+}
+
+#[test]
+fn an_unsignaled_transfer_may_wait_for_a_signaled_one() {
+    for prompt in [true, false] {
+        let mut qp = Loop::new();
+        qp.bench.set("acks_unsignalled", prompt);
+        qp.bench
+            .ring(KERNEL_PAGE, 0x408, qp.queues[RREQ].0 | (1 << 24), PSN);
+        qp.write_nothing(0, false);
+        assert_eq!(qp.is_quiet(), !prompt);
+        qp.write_nothing(1, true);
+        let later = u32::from(!prompt);
+        assert_eq!(qp.cqe(RREQ)[..3], [7, 1 + later, PSN + later]);
+    }
+}
+
+#[test]
+fn a_fenced_invalidation_waits_for_the_acknowledgement() {
+    for prompt in [true, false] {
+        let mut qp = Loop::new();
+        qp.bench.set("acks_unsignalled", prompt);
+        qp.write_nothing(0, false);
+        let head = [0x20, 0x6701, 0x014c, 2, qp.fast_key, 0, 0, 0, 0, PSN + 1];
+        qp.post(MMQ, &head, (1, 0, 0));
+        assert_eq!(
+            (qp.is_quiet(), qp.bench.violations()),
+            (!prompt, String::new())
+        );
+    }
+}
+
+#[test]
+fn the_error_state_may_flush_outstanding_sends_once() {
+    for (flushes, outstanding) in [(false, true), (true, true), (true, false)] {
+        let mut qp = Loop::new();
+        qp.bench.set("send_flush_cqe", flushes);
+        qp.bench.control(Request::Hold(outstanding));
+        qp.write_nothing(0, true);
+        for _ in 0..2 {
+            assert!(qp.bench.modify(qp.handles, STATE, ERROR, 0));
+        }
+        if flushes && outstanding {
+            assert_eq!(qp.cqe(SREQ)[..3], [error(0x1c7), 0, PSN]);
+        }
+        assert!(qp.is_quiet());
+    }
+}
+
+#[test]
+fn more_reads_than_reported_are_declined() {
+    for (name, mask) in [
+        ("max_outbound_reads", 1 << 13),
+        ("max_inbound_reads", 1 << 17),
+    ] {
+        let qp = Loop::new();
+        for limit in [READS, READS - 1] {
+            qp.bench.set(name, limit);
+            assert_eq!(qp.bench.modify(qp.handles, mask, 0, 0), limit == READS);
+        }
+    }
 }

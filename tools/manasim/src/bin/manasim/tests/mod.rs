@@ -4,20 +4,34 @@
 
 mod commands;
 mod kernel_rc;
+mod queue_ids;
+mod rnic;
+mod settings;
+mod unreliable;
 
 use crate::fields::{quad, word};
 use crate::function::Function;
 use crate::memory::Memory;
 use crate::network::Shared;
+use manasim::Request;
 
 /// A command's opcode, device id, request and reply versions, and the size of its reply.
 type Header = (u32, u32, [u16; 2], u32);
 
 const ETHERNET: u32 = 0x1_0002;
 const RDMA: u32 = 0x1_0003;
+const ALLOCATE_PAGE: Header = (22, 0, [1, 1], 36);
 const CREATE_REGION: Header = (25, 0, [1, 1], 40);
+const DESTROY_REGION: Header = (27, 0, [1, 1], 32);
 const CREATE_PD: Header = (29, 0, [1, 1], 48);
 const CREATE_MR: Header = (31, 0, [2, 1], 48);
+const CREATE_WQ: Header = (0x20004, ETHERNET, [3, 2], 56);
+const QUERY_VPORT: Header = (0x20008, ETHERNET, [1, 1], 64);
+const CAPABILITIES: Header = (0x30001, RDMA, [1, 4], 112);
+const CREATE_CQ: Header = (0x30008, RDMA, [1, 1], 48);
+
+/// The activity id of every request.
+const ACTIVITY: u32 = 77;
 
 /// The doorbell page of the RDMA device.
 const KERNEL_PAGE: u32 = 3;
@@ -55,6 +69,19 @@ impl Bench {
             .with(|network| action(&mut network.functions[0]))
     }
 
+    fn control(&self, request: Request) {
+        self.with(|function| function.control(request)).unwrap();
+    }
+
+    fn set(&self, name: &str, value: impl Into<u64>) {
+        self.control(Request::Set(name.into(), value.into()));
+    }
+
+    /// How many events this EQ has been given.
+    fn events(&self, eq: u32) -> u64 {
+        self.with(|function| function.core.eqs[&eq].pending())
+    }
+
     fn send(&self, (opcode, device, versions, reply_size): Header, body: &[u8]) -> Vec<u8> {
         let size = 40 + body.len() as u32;
         let mut request = bytes![0u32, opcode, versions[0], 0u16, size];
@@ -65,7 +92,7 @@ impl Bench {
             0u16,
             reply_size,
             device,
-            0u32
+            ACTIVITY
         ]);
         request.extend(body);
         self.with(|function| function.execute(&request).unwrap().0)
@@ -93,6 +120,24 @@ impl Bench {
         self.next_page += 0x1000;
         let body = bytes![4096u64, 0u32, 0u32, 1u32, 1u32, self.next_page];
         (self.create(CREATE_REGION, &body), self.next_page)
+    }
+
+    /// The vport's handle, and the handle and id of a new receive queue on it.
+    fn receive_queue(&mut self) -> (u64, u64, u32) {
+        self.receive_queue_on(2)
+    }
+
+    fn receive_queue_on(&mut self, page: u32) -> (u64, u64, u32) {
+        let vport = quad(&self.run(QUERY_VPORT, &bytes![0u32]), 56);
+        self.run((0x20003, ETHERNET, [1, 1], 36), &bytes![vport, 2u32, page]);
+        let body = self.receive_queue_request(vport);
+        let reply = self.run(CREATE_WQ, &body);
+        (vport, quad(&reply, 40), word(&reply, 32))
+    }
+
+    fn receive_queue_request(&mut self, vport: u64) -> Vec<u8> {
+        let (wq, cq) = (self.region().0, self.region().0);
+        bytes![vport, 2u64, wq, cq, 4096u32, 4096u32, 0u32, 0xffffu32, 0u64]
     }
 
     fn write(&self, address: u64, data: &[u8]) {
