@@ -134,7 +134,7 @@ fn other_event_types_reach_nobody() -> Outcome {
     let session = Session::rdma()?;
     let qp = session.rc_qp(1)?;
     // mana.ko acts on the types that are left out. It passes 129 to 131 to the command channel.
-    let types = (0..=u8::MAX).filter(|kind| !matches!(kind, 3 | 64 | 129..=135 | 176));
+    let types = (0..=u8::MAX).filter(|kind| !matches!(kind, 3 | 4 | 64 | 129..=135 | 176));
     let before = event_counts();
     ADAPTER.raise(
         &types

@@ -8,7 +8,7 @@ use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, setrlimit};
 use selftests::harness::Outcome;
-use selftests::machine::{ADDRESS, Adapter, Function, KernelLog, pinned_pages};
+use selftests::machine::{ADDRESS, Adapter, Driver, Function, KernelLog, pinned_pages};
 use selftests::sys::udmabuf_create;
 use selftests::uverbs::{Context, Cq, Pd, Port, RcQp, RcQpRequest, ReceiveQueues, RssQp};
 use selftests::verbs::{self, Path};
@@ -77,6 +77,19 @@ pub fn loopback_path(peer: u32) -> Result<Path> {
     let context = verbs::Context::open(&ADAPTER.rdma_device())?;
     let gid = wait_for("the address's GID", || context.gid(1, ADDRESS));
     Ok(Path::new(&gid, &gid, peer))
+}
+
+/// Has the driver meet adapters with other `settings`. The harness restores them.
+pub fn reload_with(settings: &[(&str, u64)]) -> Outcome {
+    let driver = Driver::current();
+    Driver::unload();
+    for adapter in Adapter::all() {
+        for (name, value) in settings {
+            adapter.sim.set(name, *value)?;
+        }
+    }
+    driver.load();
+    Ok(())
 }
 
 /// A dma-buf of at least `size` bytes, and a mapping of its pages.

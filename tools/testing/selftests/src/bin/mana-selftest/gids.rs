@@ -5,15 +5,16 @@
 use crate::fixtures::{ADAPTER, FREE_PORT, ip};
 use nix::net::if_::if_nametoindex;
 use selftests::harness::{Outcome, Test};
+use selftests::machine::{Driver, KernelLog};
 use selftests::verbs::{Context, Endpoint};
-use selftests::{PAGE, machine::Driver, test, wait_until};
+use selftests::{Errno, PAGE, sys::*, test, wait_until};
 use std::net::IpAddr;
 
 pub const TESTS: &[Test] = &[
     test!(gids_follow_address_changes).also_with_c(),
     test!(gids_follow_a_master_that_can_then_be_removed).also_with_c(),
     test!(a_master_from_before_probe_is_followed).also_with_c(),
-    test!(a_vlan_has_gids_of_its_own).also_with_c(),
+    test!(a_vlan_has_gids_but_no_paths),
 ];
 
 const PORT: u8 = FREE_PORT as u8;
@@ -79,13 +80,23 @@ fn a_master_from_before_probe_is_followed() -> Outcome {
     with_a_master(|| Driver::current().load())
 }
 
-fn a_vlan_has_gids_of_its_own() -> Outcome {
+/// No command carries a tag, so the traffic would leave without one.
+fn a_vlan_has_gids_but_no_paths() -> Outcome {
     let netdev = ADAPTER.netdev(FREE_PORT);
     ip(&format!("link set {netdev} up"));
     ip(&format!(
         "link add link {netdev} name tagged up type vlan id 7"
     ));
-    let address = add_and_use("tagged", "198.51.100.1")?;
+    ip("address add 198.51.100.1 dev tagged");
+    let address = "198.51.100.1".parse()?;
+    let end = Endpoint::new(&ADAPTER, PORT, address, PAGE)?;
+    assert_eq!(end.gid.ndev_ifindex, if_nametoindex("tagged")?);
+    let (path, mut log) = (end.path_to(&end), KernelLog::from_now());
+    end.qp.enter(IBV_QPS_INIT, &path)?;
+    ADAPTER.refuses("the path", Errno::EOPNOTSUPP, || {
+        end.qp.enter(IBV_QPS_RTR, &path)
+    });
+    assert_eq!(log.lines_with("cannot be tagged for VLAN 7").len(), 1);
     ip("link delete tagged");
     wait_until_gone(address)
 }

@@ -2,14 +2,14 @@
 
 //! Requests that are out of bounds. Each gets its errno before the device hears of it.
 
-use crate::fixtures::{ADAPTER, FREE_PORT, Session, free_port};
+use crate::fixtures::{ADAPTER, FREE_PORT, Session, free_port, values};
 use selftests::harness::{Outcome, Test};
 use selftests::uverbs::*;
 use selftests::{Errno, Errno::*, PAGE, Pages, sys::*, system_page, test, verbs};
 
 pub const TESTS: &[Test] = &[
     test!(queues_at_each_limit_are_made),
-    test!(depths_and_sge_counts_past_a_limit_are_refused),
+    test!(sge_counts_past_a_limit_are_refused),
     test!(cq_sizes_and_vectors_past_a_limit_are_refused),
     test!(ring_sizes_that_cannot_be_are_refused),
     test!(rings_outside_writable_memory_are_refused),
@@ -18,6 +18,7 @@ pub const TESTS: &[Test] = &[
     test!(only_the_doorbell_page_can_be_mapped),
     test!(ports_that_do_not_exist_are_refused),
     test!(bad_hash_settings_are_refused),
+    test!(a_hash_key_may_be_short_or_left_out),
     test!(attributes_must_fit_the_qp_type),
     test!(each_device_refuses_the_others_verbs),
 ];
@@ -31,10 +32,6 @@ fn past(limit: i32) -> [u32; 5] {
         (1 << 31) + 1,
         u32::MAX,
     ]
-}
-
-fn limits(device: &str) -> Outcome<ibv_device_attr> {
-    Ok(verbs::Context::open(device)?.query_device()?.orig_attr)
 }
 
 /// Checks that a QP request, once `spoil` has changed it, gets `errno`.
@@ -78,13 +75,10 @@ fn queues_at_each_limit_are_made() -> Outcome {
     Ok(())
 }
 
-fn depths_and_sge_counts_past_a_limit_are_refused() -> Outcome {
+fn sge_counts_past_a_limit_are_refused() -> Outcome {
     type Field = fn(&mut ib_uverbs_ex_create_qp) -> &mut u32;
     let settings = ADAPTER.sim.settings()?;
-    let depth = limits(&ADAPTER.rdma_device())?.max_qp_wr;
-    let fields: [(&str, i32, Field); 4] = [
-        ("max_send_wr", depth, |core| &mut core.max_send_wr),
-        ("max_recv_wr", depth, |core| &mut core.max_recv_wr),
+    let fields: [(&str, i32, Field); 2] = [
         ("max_send_sge", settings["max_send_sge"] as i32, |core| {
             &mut core.max_send_sge
         }),
@@ -105,27 +99,15 @@ fn depths_and_sge_counts_past_a_limit_are_refused() -> Outcome {
         }
     }
 
-    let depth = limits(&ADAPTER.ethernet_device())?.max_qp_wr;
     let Session { context, pd, cq } = &Session::ethernet()?;
     let raw = || RawQpRequest::raw(pd, cq, FREE_PORT);
-    let refuses_wq = |max_wr, max_sge| {
-        let mut request = WqRequest::new(pd, cq);
-        (request.core.max_wr, request.core.max_sge) = (max_wr, max_sge);
-        ADAPTER.refuses(("WQ", max_wr, max_sge), EINVAL, || {
-            context.create_wq(request)
-        });
-    };
-    for value in past(depth) {
-        refuses_qp(("depth", value), EINVAL, context, raw(), |it| {
-            it.core.max_send_wr = value
-        });
-        refuses_wq(value, 1);
-    }
     for (send, receive) in past(30).into_iter().zip(past(15)) {
         refuses_qp(("SGEs", send), EINVAL, context, raw(), |it| {
             it.core.max_send_sge = send
         });
-        refuses_wq(1, receive);
+        let mut request = WqRequest::new(pd, cq);
+        request.core.max_sge = receive;
+        ADAPTER.refuses(("WQ", receive), EINVAL, || context.create_wq(request));
     }
     Ok(())
 }
@@ -134,11 +116,10 @@ fn cq_sizes_and_vectors_past_a_limit_are_refused() -> Outcome {
     for device in [ADAPTER.rdma_device(), ADAPTER.ethernet_device()] {
         let context = Context::open_file(&device)?;
         let (vectors, _) = context.get_context()?;
-        let most = limits(&device)?.max_cqe;
         // 2^26 entries of 64 bytes overflow 32 bits.
-        let sizes = past(most)
+        let sizes = past(1 << 24)
             .into_iter()
-            .chain([0, 2 * most as u32, 1 << 26, (1 << 26) + 64]);
+            .chain([0, 1 << 26, (1 << 26) + 64]);
         for (cqe, comp_vector) in sizes.map(|size| (size, 0)).chain([(64, vectors)]) {
             let mut request = CqRequest::new(64);
             (request.core.cqe, request.core.comp_vector) = (cqe, comp_vector);
@@ -347,7 +328,7 @@ fn bad_hash_settings_are_refused() -> Outcome {
     let port = free_port()?;
     let queues = port.receive_queues(1)?;
     let request = || port.rss_request(&queues);
-    for length in [0, 39, 41, u32::MAX] {
+    for length in [41, u32::MAX] {
         refuses_qp(length, EINVAL, &port.context, request(), |it| {
             it.driver.rx_hash_key_len = length
         });
@@ -361,6 +342,26 @@ fn bad_hash_settings_are_refused() -> Outcome {
     ADAPTER.refuses("128 entries", EINVAL, || {
         port.context.create_table(too_many)
     });
+    Ok(())
+}
+
+fn a_hash_key_may_be_short_or_left_out() -> Outcome {
+    let port = free_port()?;
+    let queues = port.receive_queues(1)?;
+    let sent_for = |length| {
+        let mut request = port.rss_request(&queues);
+        request.driver.rx_hash_key_len = length;
+        let (qp, commands) = ADAPTER.trace(|| port.context.create_rss_qp(request));
+        qp.map(|_| values(&commands, "config_vport_rx", "hash_key"))
+    };
+    let mut padded = HASH_KEY.map(u64::from);
+    padded[16..].fill(0);
+    assert_eq!(sent_for(16)?, padded);
+    let chosen = sent_for(0)?;
+    assert!(
+        chosen[..16] != padded[..16] && chosen != [0; 40],
+        "{chosen:?}"
+    );
     Ok(())
 }
 

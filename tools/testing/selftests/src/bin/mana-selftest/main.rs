@@ -11,7 +11,9 @@ mod failures;
 mod faults;
 mod fixtures;
 mod gids;
+mod hardware;
 mod input;
+mod interrupts;
 mod kverbs;
 mod lifecycle;
 mod memory;
@@ -37,6 +39,8 @@ fn main() -> std::process::ExitCode {
         differential::TESTS,
         &kverbs::TESTS.concat(),
         programs::TESTS,
+        hardware::TESTS,
+        interrupts::TESTS,
         pyverbs::TESTS,
         dpdk::TESTS,
         // Late, as nvmet may trip lockdep, which then stops checking.

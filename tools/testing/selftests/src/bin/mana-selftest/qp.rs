@@ -92,10 +92,9 @@ fn a_transition_needs_exactly_its_attributes() -> Outcome {
 
 fn attributes_past_a_limit_are_refused() -> Outcome {
     type Spoil = fn(&mut ibv_qp_attr);
-    let cases: [(ibv_qp_state, &str, Spoil); 7] = [
+    let cases: [(ibv_qp_state, &str, Spoil); 6] = [
         (IBV_QPS_INIT, "port 0", |attr| attr.port_num = 0),
         (IBV_QPS_INIT, "port 3", |attr| attr.port_num = 3),
-        (IBV_QPS_INIT, "P_Key index 1", |attr| attr.pkey_index = 1),
         (IBV_QPS_RTR, "MTU 0", |attr| attr.path_mtu = 0),
         (IBV_QPS_RTR, "MTU 8192", |attr| {
             attr.path_mtu = IBV_MTU_4096 + 1

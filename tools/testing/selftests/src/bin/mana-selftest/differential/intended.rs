@@ -2,7 +2,7 @@
 
 //! Where the Rust driver's commands differ from the C driver's on purpose.
 
-/// A reason, and all that follows from it. A value reads "C's, then ours".
+/// What users gain, and all that follows from it. A value reads "C's, then ours".
 pub struct Intended {
     pub reason: &'static str,
     pub differences: &'static [&'static str],
@@ -11,7 +11,8 @@ pub struct Intended {
 pub const INTENDED: &[Intended] = &[
     Intended {
         reason: "C makes an EQ for every vector in advance. We make one when a CQ first needs it. \
-                 Each costs a region, create_queue and a test event.",
+                 Each costs a region, create_queue and a test event, so probe and the first \
+                 queue of a port are faster. Each of these commands has C's bytes.",
         differences: &[
             "bind mana.rdma: create_dma_region is sent 6, then 5 times",
             "bind mana.rdma: create_queue is sent 3, then 2 times",
@@ -28,22 +29,21 @@ pub const INTENDED: &[Intended] = &[
         ],
     },
     Intended {
-        reason: "A port's EQs are destroyed in the background, after its PD and doorbell page.",
+        reason: "A port's EQs are destroyed in the background, after its PD and doorbell page, \
+                 which spares the verb a grace period for each. An EQ names neither.",
         differences: &["give the port back: the order"],
     },
     Intended {
-        reason: "A kernel PD allows fast registration, on a device that has it.",
+        reason: "A kernel PD allows fast registration, which storage needs, on a device that has \
+                 it. The upstream series for kernel RC sets the same flag.",
         differences: &["bind mana.rdma: create_pd.flags is 1, then 3"],
     },
     Intended {
-        reason: "The address vector takes an SGE in each GSI send, for which C leaves no room.",
+        reason: "The address vector takes an SGE in each GSI send, for which C leaves no room. \
+                 Our ring holds all of the 128 sends that ib_mad may post.",
         differences: &[
             "bind mana.rdma: create_ud_qp.regions is <8192 bytes> <16384 bytes>, \
              then <16384 bytes> <16384 bytes>",
         ],
-    },
-    Intended {
-        reason: "An attribute outside the mask is sent as 0. C sends what the caller left there.",
-        differences: &["bind mana.rdma: set_qp_state.qkey is 2147549184, then 0"],
     },
 ];

@@ -15,6 +15,7 @@ pub const TESTS: &[Test] = &[
     test!(a_region_is_not_mapped_again_while_the_device_may_read_it),
     test!(a_key_can_be_invalidated_from_either_end_and_used_again),
     test!(fences_order_reads_transfers_and_key_operations),
+    test!(a_key_operation_ends_though_only_signalled_sends_are_acknowledged),
     test!(mixed_work_completes_in_order_across_the_psn_wrap),
     test!(a_kernel_qp_and_a_libmana_qp_understand_each_other),
 ];
@@ -342,4 +343,22 @@ fn a_kernel_qp_and_a_libmana_qp_understand_each_other() -> Outcome {
     moves(false, &|| by_kernel(Request::read(ours, user.remote())))?;
     moves(false, &|| by_user(Work::Write(exposed, None)))?;
     moves(true, &|| by_user(Work::Read(exposed)))
+}
+
+fn a_key_operation_ends_though_only_signalled_sends_are_acknowledged() -> Outcome {
+    let link = Link::new(IBV_QPT_RC)?;
+    let (Link { qp, peer }, sim) = (&link, link.qp.domain.adapter.sim);
+    sim.set("acks_unsignalled", 0)?;
+    let key = expose(qp, SHORT, ALL_ACCESS)?.key;
+    peer.receive(&[Request::message(INBOX)])?;
+    sim.hold(true)?;
+    let send = link.message(SHORT).signalled(false);
+    qp.send(&[send.id(1), Request::invalidate(key).id(2)])?;
+    qp.device_view();
+    // Its completion would tell the consumer that the send's buffer is free.
+    assert_idle(qp);
+    sim.hold(false)?;
+    assert_eq!(ends(&qp.send_cq.wait(1)), succeeded([2]));
+    assert_idle(qp);
+    Ok(())
 }

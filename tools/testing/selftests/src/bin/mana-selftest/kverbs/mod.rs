@@ -5,6 +5,7 @@
 mod connected;
 mod errors;
 mod features;
+mod gsi;
 mod handlers;
 mod posting;
 
@@ -20,6 +21,7 @@ pub const TESTS: &[&[Test]] = &[
     errors::TESTS,
     handlers::TESTS,
     features::TESTS,
+    gsi::TESTS,
 ];
 
 const KINDS: [ibv_qp_type; 2] = [IBV_QPT_UD, IBV_QPT_RC];
