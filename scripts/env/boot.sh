@@ -55,8 +55,12 @@ x86_64() {
 	if [ "$ACCEL" = kvm ] && kvm_works; then
 		emulator=(qemu-system-x86_64 -M q35 -accel kvm -cpu host)
 	fi
+	# TCG drops its translation of an instruction before it stores to it, so another CPU can translate
+	# the int3 of a patch anew, and keep it. Boot patches code that every CPU runs all the time, so
+	# the other CPUs wait for the guest's init.
+	cmdline="console=ttyS0 maxcpus=1"
 	# The guest shares the host's TSC, and calibrates it wrongly while the host is busy.
-	cmdline="console=ttyS0 tsc=reliable no_timer_check"
+	cmdline+=" tsc=reliable no_timer_check"
 	cmdline+=" tsc_early_khz=$(awk '/^bogomips/ { print int($3 * 500); exit }' /proc/cpuinfo)"
 }
 
