@@ -38,6 +38,10 @@ impl Driver {
     pub fn unload() {
         if let Some(driver) = Self::loaded() {
             run(&format!("rmmod {}", driver.module()));
+            if driver == Self::C {
+                // A warning that was excused with C must still be able to fire with our driver.
+                super::kernel::rearm_warnings();
+            }
         }
     }
 

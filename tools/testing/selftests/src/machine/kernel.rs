@@ -2,7 +2,7 @@
 
 //! What the kernel reports: its log, and leaked memory.
 
-use super::{read, write};
+use super::{Driver, read, write};
 use std::fs::File;
 use std::io::{ErrorKind, Read, Seek, SeekFrom};
 use std::ops::Range;
@@ -73,11 +73,38 @@ impl KernelLog {
 
     /// Finds the first line of a warning, or of a report of KASAN, lockdep or a watchdog.
     pub fn first_alarm(lines: &[String]) -> Option<usize> {
-        let excused = nvmet_inversion(lines).unwrap_or_default();
+        let excused: Vec<_> = late_completions_of_c(lines)
+            .chain(nvmet_inversion(lines))
+            .collect();
         (0..lines.len())
-            .filter(|index| !excused.contains(index))
+            .filter(|index| !excused.iter().any(|report| report.contains(index)))
             .find(|index| ALARMS.iter().any(|alarm| lines[*index].contains(alarm)))
     }
+}
+
+/// Lets each `WARN_ON_ONCE` that has fired do so again.
+pub(super) fn rearm_warnings() {
+    write("/sys/kernel/debug/clear_warn_once", "1");
+}
+
+/// Finds mana.ko's warnings of a completion event for an unknown CQ, from while the C driver was
+/// loaded. `mana_ib_destroy_cq` empties the CQ's slot though an event may still be on its way.
+fn late_completions_of_c(lines: &[String]) -> impl Iterator<Item = Range<usize>> {
+    let is_header =
+        |line: &str| line.starts_with("WARNING:") && line.contains("mana_gd_process_eq");
+    let starts = (0..lines.len()).filter(move |index| is_header(&lines[*index]));
+    starts.filter_map(|start| {
+        let length = lines[start..]
+            .iter()
+            .position(|it| it.contains("end trace"))?;
+        let report = start..start + length;
+        let text = lines[report.clone()].join(" ");
+        // The list ends with the module that was last unloaded, in brackets.
+        let modules = text.split_once("Modules linked in:")?.1.split('[').next()?;
+        let has = |driver: Driver| modules.contains(driver.module());
+        let is_alone = !text.contains("BUG:") && text.matches("WARNING:").count() == 1;
+        (has(Driver::C) && !has(Driver::Rust) && is_alone).then_some(report)
+    })
 }
 
 /// Finds a lockdep report that nvmet-rdma can cause with any driver. It destroys its listener under
@@ -117,6 +144,30 @@ pub fn kernel_leaks() -> String {
 mod tests {
     use super::*;
 
+    fn alarm(log: &str) -> Option<usize> {
+        KernelLog::first_alarm(&Vec::from_iter(log.lines().map(String::from)))
+    }
+
+    #[test]
+    fn a_late_completion_is_excused_only_with_c() {
+        let report = |modules: &str| {
+            format!(
+                "WARNING: gdma_main.c:805 at mana_gd_process_eq_events+0x1/0x2 [mana], CPU#0: swapper/0/0
+                Modules linked in: {modules}
+                Call Trace:
+                ---[ end trace 0000000000000000 ]---\n"
+            )
+        };
+        let with_c = report("mana_ib ib_core mana [last unloaded: mana_rs(OE)]");
+        let with_ours = report("mana_rs(OE) ib_core mana [last unloaded: mana_ib]");
+        assert_eq!(alarm(&with_c.repeat(2)), None);
+        assert_eq!(alarm(&with_ours), Some(0));
+        assert_eq!(alarm(&report("mana [last unloaded: mana_ib]")), Some(0));
+        assert_eq!(alarm(&format!("{with_c}{with_ours}")), Some(4));
+        assert_eq!(alarm(&with_c.replace("process_eq", "poll_cq")), Some(0));
+        assert_eq!(alarm(&with_c.replace("Call Trace", "BUG")), Some(0));
+    }
+
     #[test]
     fn only_the_report_of_nvmet_is_excused() {
         let report = "WARNING: possible circular locking dependency detected
@@ -126,8 +177,6 @@ mod tests {
             Call Trace:
             ? leftover+0x1/0x2 [mana_rs]
             </TASK>";
-        let alarm =
-            |log: &str| KernelLog::first_alarm(&Vec::from_iter(log.lines().map(String::from)));
         assert_eq!(alarm(report), None);
         assert_eq!(alarm(&format!("{report}\nBUG: KASAN")), Some(7));
         assert_eq!(alarm(&report.replace("? leftover", "post_send")), Some(0));
