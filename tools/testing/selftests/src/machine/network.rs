@@ -4,7 +4,8 @@
 //!
 //! `scripts/guest/network` brings up port 1 of each adapter. What goes to one adapter's address
 //! leaves by the other, unless its source is bound to that same address. All other ports are down,
-//! and free for raw packet QPs.
+//! and free for raw packet QPs. With the model's setting `master`, a device above the netdev of
+//! port 1 has the addresses.
 
 use super::{Adapter, list, read};
 use crate::process::{Program, run};
@@ -21,30 +22,34 @@ pub const PEER_ADDRESS_6: IpAddr = IpAddr::V6(Ipv6Addr::new(0x2001, 0xdb8, 0, 0,
 
 /// Brings the network back to `state`, which [`settled_network`] returned.
 pub fn restore_network(state: &BTreeSet<String>) {
-    for name in list("/sys/devices/virtual/net")
-        .iter()
-        .filter(|name| *name != "lo")
-    {
+    let (masters, added): (Vec<_>, Vec<_>) = list("/sys/devices/virtual/net")
+        .into_iter()
+        .filter(|name| name != "lo")
+        .partition(|name| mentions(state, name));
+    for name in added {
         run(&format!("ip link delete {name}"));
     }
-    let changed: Vec<_> = network_state()
-        .symmetric_difference(state)
-        .cloned()
-        .collect();
-    for (port, name) in Adapter::all().iter().flat_map(Adapter::netdevs) {
-        if changed
-            .iter()
-            .any(|line| line.starts_with(&format!("{name} ")))
-        {
+    let changed = &network_state() ^ state;
+    let masters = masters.into_iter().map(|name| (1, name));
+    let netdevs = Adapter::all().into_iter().flat_map(|it| it.netdevs());
+    let mut first_port_changed = false;
+    for (port, name) in masters.chain(netdevs) {
+        if mentions(&changed, &name) {
             run(&format!("ip link set {name} down"));
             run(&format!("ip link set {name} mtu 1500"));
             run(&format!("ip address flush {name}"));
-            if port == 1 {
-                run("network");
-            }
+            first_port_changed |= port == 1;
         }
     }
+    if first_port_changed {
+        run("network");
+    }
     wait_until("the network to be as before", || network_state() == *state);
+}
+
+fn mentions(state: &BTreeSet<String>, netdev: &str) -> bool {
+    let name = Some(netdev);
+    state.iter().any(|line| line.split(' ').next() == name)
 }
 
 /// The state of the network, once each first port has its link-local address.
