@@ -6,8 +6,8 @@ prefix ?= /usr/local
 
 out := build/host
 
-.PHONY: all modules install uninstall deb vm-modules run test stress test-package test-in-tree \
-	bench doc rust-analyzer format clean help
+.PHONY: all modules install uninstall deb vm-modules run test test-devices stress test-package \
+	test-in-tree bench doc rust-analyzer format clean help
 
 all: modules $(out)/mana-rs ## build mana_rs.ko for the running kernel or for KDIR=DIR, and mana-rs
 
@@ -38,6 +38,9 @@ run: ## set everything up, boot a guest and show the driver at work
 test: ## set everything up, and run the linters and all tests; ARCH=arm64 tests that instead
 	$(if $(filter-out x86 x86_64 arm64,$(ARCH)),$(error ARCH is x86_64 or arm64, not $(ARCH)))
 	@scripts/test $(if $(filter arm64,$(ARCH)),arm64-kunit arm64)
+
+test-devices: ## run the programs, DPDK, NVMe and NFS on every profile of the device
+	@scripts/test devices
 
 stress: ## run the races and the generated calls at full size
 	@scripts/stress

@@ -103,7 +103,7 @@ impl Test {
 struct Arguments {
     /// Run only the tests whose names contain one of these
     filters: Vec<String>,
-    /// The same, for tests that must match a filter as well
+    /// The same, for tests that must match a filter as well. Each must name some test
     #[arg(long, value_name = "FILTER")]
     only: Vec<String>,
     /// Leave out the tests whose names contain this
@@ -151,6 +151,13 @@ pub fn main(tests: &[Test]) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let mut runner = Runner::new(arguments.verbose);
+    // A list of tests in a script must not shrink unnoticed when one is renamed.
+    for filter in &arguments.only {
+        if !tests.iter().any(|test| test.name().contains(filter)) {
+            println!("FAIL --only={filter} names no test");
+            runner.failed += 1;
+        }
+    }
     for (driver, name, test) in &runs {
         runner.check(name, |runner| runner.run(*driver, test));
     }

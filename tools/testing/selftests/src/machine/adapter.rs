@@ -192,6 +192,12 @@ impl Adapter {
         });
     }
 
+    /// One of the model's settings.
+    #[track_caller]
+    pub fn setting(&self, name: &str) -> u64 {
+        self.sim.settings().expect("the model answers")[name]
+    }
+
     /// What the model has seen.
     pub fn stats(&self) -> Stats {
         self.sim.stats().expect("the model answers")

@@ -14,6 +14,11 @@ pub const TESTS: &[Test] = &[
     test!(ibv_rc_pingpong_of_rdma_core_56).on(Kernels::Stock),
     test!(rping).also_with_c(),
     test!(ucmatose).also_with_c(),
+    test!(perftest_at_one_size).on(Kernels::Stock).also_with_c(),
+    test!(perftest_on_32_connections)
+        .on(Kernels::Stock)
+        .also_with_c()
+        .within_minutes(5),
     test!(perftest_send)
         .on(Kernels::Stock)
         .also_with_c()
@@ -122,7 +127,7 @@ fn ibv_rc_pingpong_of_rdma_core_56() -> Outcome {
     pingpong(&FAR, &format!("chroot {ROOT} ibv_rc_pingpong -e"))
 }
 
-fn rping() -> Outcome {
+pub fn rping() -> Outcome {
     on_one_adapter_and_between_two(|host| {
         for (address, source) in host.addresses.iter().zip(CLIENT.addresses) {
             let options = format!("-a {address} -C 10 -S 5000 -V");
@@ -160,23 +165,56 @@ fn ucmatose() -> Outcome {
     )
 }
 
-/// Runs one of perftest's programs, and returns the sizes that it reports on.
-fn perftest(host: &Host, line: &str) -> Outcome<Vec<u32>> {
+/// Starts the server of one of perftest's programs, and then its client.
+fn start_perftest(host: &Host, line: &str) -> Outcome<[Program; 2]> {
     let line_for = |host: &Host| {
         let (address, device) = (host.addresses[0], host.device_options("-x")?);
-        Outcome::Ok(format!(
-            "{line} -n 5 -F --bind_source_ip {address} {device}"
-        ))
+        Outcome::Ok(format!("{line} -F --bind_source_ip {address} {device}"))
     };
     let mut server = Program::start(&line_for(host)?);
     match line.contains("-R") {
         true => wait_for_cm_listener(&mut server),
         false => wait_for_tcp_listener(&mut server, PORT),
     }
-    let output = run(&format!("{} {}", line_for(&CLIENT)?, host.addresses[0]));
+    let client = Program::start(&format!("{} {}", line_for(&CLIENT)?, host.addresses[0]));
+    Ok([server, client])
+}
+
+/// Runs one of perftest's programs, and returns the sizes that it reports on.
+fn perftest(host: &Host, line: &str) -> Outcome<Vec<u32>> {
+    let [server, client] = start_perftest(host, line)?;
+    let output = client.finish();
     server.finish();
     let first_number = |line: &str| line.split_whitespace().next()?.parse().ok();
     Ok(output.lines().filter_map(first_number).collect())
+}
+
+/// Runs each program once, with its default queues.
+fn perftest_at_one_size() -> Outcome {
+    for operation in ["send", "write", "read"] {
+        for (kind, size, manager) in [("bw", 65536, "-R"), ("lat", 2, "")] {
+            let line = format!("ib_{operation}_{kind} -n 200 -s {size} {manager}");
+            assert_eq!(perftest(&FAR, &line)?, [size], "{line}");
+        }
+    }
+    Ok(())
+}
+
+/// The QPs share a CQ that is larger than `max_cqe`. Only the device may refuse it.
+fn perftest_on_32_connections() -> Outcome {
+    const LINE: &str = "ib_write_bw -R -q 32 -n 200";
+    const CQ_ENTRIES: u64 = 32 * 128;
+    if ADAPTER.setting("max_cq_entries") >= CQ_ENTRIES {
+        assert_eq!(perftest(&FAR, LINE)?, [65536]);
+    } else {
+        let [_server, client] = start_perftest(&FAR, LINE)?;
+        let (status, output) = client.wait();
+        assert!(
+            !status.success() && output.contains("Couldn't create CQ"),
+            "{output}"
+        );
+    }
+    Ok(())
 }
 
 /// Runs the smallest and the largest size, with and without the connection manager.
@@ -184,7 +222,7 @@ fn perftest_extremes(operation: &str) -> Outcome {
     on_one_adapter_and_between_two(|host| {
         for kind in ["bw", "lat"] {
             for (size, manager) in [(2, ""), (2, "-R"), (8 << 20, ""), (8 << 20, "-R")] {
-                let line = format!("ib_{operation}_{kind} -s {size} {manager}");
+                let line = format!("ib_{operation}_{kind} -n 5 -s {size} {manager}");
                 assert_eq!(perftest(host, &line)?, [size], "{line}");
             }
         }
@@ -207,7 +245,7 @@ fn perftest_read() -> Outcome {
 /// perftest spends a fifth of a second on each size to time the CPU, so this takes one route only.
 fn perftest_at_every_size() -> Outcome {
     for operation in ["send", "write", "read"] {
-        let sizes = perftest(&FAR, &format!("ib_{operation}_bw -a -R"))?;
+        let sizes = perftest(&FAR, &format!("ib_{operation}_bw -n 5 -a -R"))?;
         assert_eq!(sizes, Vec::from_iter((1..=23).map(|power| 1 << power)));
     }
     Ok(())

@@ -5,9 +5,9 @@
 mod nfs;
 mod nvme;
 
-use nfs::Nfs;
-use nvme::Nvme;
-use selftests::harness::{Outcome, Test};
+pub use nfs::Nfs;
+pub use nvme::Nvme;
+use selftests::harness::{Kernels, Outcome, Test};
 use selftests::machine::{Adapter, Function, KernelLog, is_debug_kernel};
 use selftests::process::Program;
 use selftests::{pattern, test, wait_until};
@@ -15,6 +15,8 @@ use std::fs::File;
 use std::io::{Read, Write};
 
 pub const TESTS: &[Test] = &[
+    test!(nvme_works_where_the_device_allows).on(Kernels::Stock),
+    test!(nfs_works_where_the_device_allows).on(Kernels::Stock),
     test!(nvme_verifies_from_512_bytes_to_1_mib_at_depths_1_and_128).within_minutes(5),
     test!(nvme_reconnects_after_the_device_fails_a_qp).within_minutes(5),
     test!(nvme_lets_either_device_go_during_io).within_minutes(5),
@@ -26,6 +28,28 @@ const MIB: usize = 1 << 20;
 /// A size for the stock kernel, or its share for the much slower debug kernel.
 fn scaled(size: usize) -> usize {
     if is_debug_kernel() { size / 16 } else { size }
+}
+
+/// Runs a command that may fail. The error is its output.
+fn try_run(line: &str) -> Result<(), String> {
+    let (status, output) = Program::start(line).wait();
+    status.success().then_some(()).ok_or(output)
+}
+
+/// Whether the device has the two feature bits that the kernel's RC QPs need.
+fn has_kernel_rc() -> bool {
+    const BITS: u64 = 1 << 9 | 1 << 14;
+    Adapter::first().setting("features") & BITS == BITS
+}
+
+/// Checks that `connect` fails on its first try, and that the kernel's log gives `reason`.
+fn is_refused<T>(connect: fn() -> Result<T, String>, reason: &str) -> Outcome {
+    let mut log = KernelLog::from_now();
+    let output = connect().err().ok_or("it connected")?;
+    let lines = log.lines();
+    let tries = lines.iter().filter(|line| line.contains(reason)).count();
+    assert_eq!(tries, 1, "{output}{lines:#?}");
+    Ok(())
 }
 
 /// Checks that `action` makes the first adapter carry at least `bytes` each way, over RDMA.
@@ -50,6 +74,31 @@ fn busy(nvme: &Nvme, job: &str) -> Program {
     let mut fio = nvme.fio(job);
     fio.wait_until("its first requests", |_| nvme.requests_done() > before + 20);
     fio
+}
+
+fn nvme_works_where_the_device_allows() -> Outcome {
+    if !has_kernel_rc() {
+        return is_refused(Nvme::try_connect, "Memory registrations not supported");
+    }
+    let nvme = Nvme::connect();
+    // The first job fills the queues, and the second has the largest requests.
+    let jobs = "--iodepth=128 --name=small --bsrange=512-16k --size=2m \
+                --name=large --stonewall --bs=1m --size=4m";
+    carries(5 * MIB, || {
+        let report = nvme.fio(jobs).finish();
+        assert_eq!(report.matches("err= 0").count(), 2, "{report}");
+        Ok(())
+    })
+}
+
+fn nfs_works_where_the_device_allows() -> Outcome {
+    if !has_kernel_rc() {
+        is_refused(Nfs::try_mount, "'frwr' mode is not supported")
+    } else if Adapter::first().setting("max_send_sge") < 3 {
+        is_refused(Nfs::try_mount, "send SGEs")
+    } else {
+        nfs_reads_back(16 * MIB)
+    }
 }
 
 fn nvme_verifies_from_512_bytes_to_1_mib_at_depths_1_and_128() -> Outcome {
@@ -133,8 +182,12 @@ fn nvme_lets_either_device_go_during_io() -> Outcome {
 }
 
 fn nfs_reads_back_a_large_file() -> Outcome {
-    let nfs = Nfs::mount();
-    let (size, noise) = (scaled(256 * MIB), pattern(7, 2 * MIB));
+    nfs_reads_back(scaled(256 * MIB))
+}
+
+/// Writes a file of `size` bytes, and checks it on the client and on the server.
+pub fn nfs_reads_back(size: usize) -> Outcome {
+    let (nfs, noise) = (Nfs::mount(), pattern(7, 2 * MIB));
     // No two chunks are alike.
     let chunks = || (0..size / MIB).map(|n| &noise[n * 4099..][..MIB]);
     let check = |path| -> Outcome {

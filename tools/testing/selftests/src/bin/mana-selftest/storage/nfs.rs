@@ -2,6 +2,7 @@
 
 //! An NFS server on the second adapter, and its client on the first.
 
+use super::try_run;
 use selftests::machine::{ADDRESS, PEER_ADDRESS, read};
 use selftests::process::{Program, run};
 use std::{fs, path::Path};
@@ -17,8 +18,18 @@ pub struct Nfs {
     _daemons: [Program; 2],
 }
 
+fn is_mounted() -> bool {
+    read("/proc/mounts").contains("proto=rdma")
+}
+
 impl Nfs {
+    #[track_caller]
     pub fn mount() -> Self {
+        Self::try_mount().expect("the client mounts")
+    }
+
+    /// The error is the output of `mount`.
+    pub fn try_mount() -> Result<Self, String> {
         for directory in [SERVER, CLIENT, PIPES] {
             fs::create_dir(directory).expect("the name is free");
         }
@@ -33,21 +44,24 @@ impl Nfs {
             Program::start(&format!("nfsdcld --foreground --pipefsdir {PIPES}")),
         ];
         run("rpc.nfsd -N 3 --rdma=20049 4");
-        run(&format!(
-            "mount -t nfs -o vers=4.1,proto=rdma,port=20049 {PEER_ADDRESS}:/ {CLIENT}"
-        ));
-        assert!(read("/proc/mounts").contains("proto=rdma"));
-        Self {
+        let nfs = Self {
             server: Path::new(SERVER),
             client: Path::new(CLIENT),
             _daemons: daemons,
-        }
+        };
+        try_run(&format!(
+            "mount -t nfs -o vers=4.1,proto=rdma,port=20049 {PEER_ADDRESS}:/ {CLIENT}"
+        ))?;
+        assert!(is_mounted());
+        Ok(nfs)
     }
 }
 
 impl Drop for Nfs {
     fn drop(&mut self) {
-        run(&format!("umount {CLIENT}"));
+        if is_mounted() {
+            run(&format!("umount {CLIENT}"));
+        }
         run("rpc.nfsd 0");
         run(&format!("exportfs -u {ADDRESS}:{SERVER}"));
         run(&format!("umount --lazy /proc/fs/nfsd {PIPES}"));

@@ -2,6 +2,7 @@
 
 //! An NVMe target on the second adapter, and its host on the first.
 
+use super::try_run;
 use selftests::machine::{Driver, PEER_ADDRESS, list, read, write};
 use selftests::process::{Program, run};
 use selftests::wait_for;
@@ -12,12 +13,17 @@ const BACKING: &str = "/tmp/nvme-backing";
 const SUBSYSTEM: &str = "/sys/kernel/config/nvmet/subsystems/selftest";
 const PORT: &str = "/sys/kernel/config/nvmet/ports/1";
 
-/// A connected namespace of 256 MiB. Dropping it takes both ends down.
-pub struct Nvme {
+/// A namespace of 256 MiB, behind a port that listens.
+struct Target {
     /// A loop device, since a namespace on a file has no blocks of 512 bytes.
     backing: String,
+}
+
+/// A connected namespace of 256 MiB. Dropping it takes both ends down.
+pub struct Nvme {
     controller: PathBuf,
     disk: String,
+    _target: Target,
 }
 
 fn configure(directory: &str, attributes: &[(&str, &str)]) {
@@ -27,8 +33,8 @@ fn configure(directory: &str, attributes: &[(&str, &str)]) {
     }
 }
 
-impl Nvme {
-    pub fn connect() -> Self {
+impl Target {
+    fn listen() -> Self {
         if !Path::new("/sys/kernel/config/nvmet").exists() {
             run("modprobe --all loop nvme-rdma nvmet-rdma");
             run("mount -t configfs configfs /sys/kernel/config");
@@ -50,20 +56,34 @@ impl Nvme {
         configure(PORT, &port);
         std::os::unix::fs::symlink(SUBSYSTEM, format!("{PORT}/subsystems/{NAME}"))
             .expect("the port listens");
+        Self {
+            backing: backing.into(),
+        }
+    }
+}
 
-        run(&format!(
-            "nvme connect -t rdma -a {address} -s 4420 -n {NAME} --reconnect-delay 1"
-        ));
+impl Nvme {
+    #[track_caller]
+    pub fn connect() -> Self {
+        Self::try_connect().expect("the host connects")
+    }
+
+    /// The error is the output of `nvme connect`.
+    pub fn try_connect() -> Result<Self, String> {
+        let target = Target::listen();
+        try_run(&format!(
+            "nvme connect -t rdma -a {PEER_ADDRESS} -s 4420 -n {NAME} --reconnect-delay 1"
+        ))?;
         let controller = Path::new("/sys/class/nvme").join(&list("/sys/class/nvme")[0]);
         let disk = wait_for("the namespace", || {
             let mut disks = list("/sys/block").into_iter();
             disks.find(|name| name.starts_with("nvme") && Path::new("/dev").join(name).exists())
         });
-        Self {
-            backing: backing.into(),
+        Ok(Self {
             controller,
             disk,
-        }
+            _target: target,
+        })
     }
 
     /// Whether the host still has the controller.
@@ -93,6 +113,11 @@ impl Drop for Nvme {
         if self.exists() {
             write(self.controller.join("delete_controller"), "1");
         }
+    }
+}
+
+impl Drop for Target {
+    fn drop(&mut self) {
         fs::remove_file(format!("{PORT}/subsystems/{NAME}")).expect("the port stops");
         for directory in [PORT, &format!("{SUBSYSTEM}/namespaces/1"), SUBSYSTEM] {
             fs::remove_dir(directory).expect("nothing uses it");
