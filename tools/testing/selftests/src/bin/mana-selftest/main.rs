@@ -10,11 +10,13 @@ mod events;
 mod failures;
 mod faults;
 mod fixtures;
+mod generator;
 mod gids;
 mod hardware;
 mod input;
 mod interrupts;
 mod kverbs;
+mod leniency;
 mod lifecycle;
 mod memory;
 mod programs;
@@ -37,6 +39,7 @@ fn main() -> std::process::ExitCode {
         gids::TESTS,
         ethernet::TESTS,
         differential::TESTS,
+        &leniency::tests(),
         &kverbs::TESTS.concat(),
         programs::TESTS,
         hardware::TESTS,

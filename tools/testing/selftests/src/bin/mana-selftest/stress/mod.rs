@@ -17,16 +17,16 @@ pub fn tests() -> Vec<Test> {
     tests.into_iter().map(limit).collect()
 }
 
-fn size(short: u64, full: u64) -> u64 {
-    if std::env::var("STRESS").is_ok_and(|size| size == "full") {
-        full
-    } else {
-        short
-    }
+pub fn is_full() -> bool {
+    std::env::var("STRESS").is_ok_and(|size| size == "full")
+}
+
+pub fn size(short: u64, full: u64) -> u64 {
+    if is_full() { full } else { short }
 }
 
 /// The random numbers of one thread or process.
-fn random(stream: u64) -> Rng {
+pub fn random(stream: u64) -> Rng {
     let seed =
         std::env::var("SEED").map_or(0, |seed| seed.parse::<u32>().expect("SEED is a number"));
     Rng::with_seed((u64::from(seed) << 32) | stream)

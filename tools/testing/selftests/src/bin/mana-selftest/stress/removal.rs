@@ -2,9 +2,9 @@
 
 //! The devices go while their users are inside verbs.
 
-use super::generator::{Client, Surroundings};
 use super::{random, size};
 use crate::fixtures::{ADAPTER, reset_function};
+use crate::generator::{Client, Surroundings};
 use selftests::harness::{NOTE, Outcome, Test};
 use selftests::machine::{Driver, Function, pinned_pages};
 use selftests::{Errno, test, wait_until};

@@ -1,32 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Seeded sequences of uverbs calls, valid and spoilt.
-//!
-//! The judges are the kernel's checkers, the model, and the ledger and pinned pages once a context
-//! has been closed.
 
 mod call;
-mod operations;
+pub mod operations;
 
-use super::{random, size};
-use crate::fixtures::{become_nobody, dmabuf};
+pub use call::Call;
+
+use crate::fixtures::dmabuf;
 use call::ReplyArea;
 use fastrand::Rng;
 use nix::Result;
+use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
 use operations::{Effect, Kind, Operation, QP, script};
-use selftests::harness::{NOTE, Outcome, Test};
-use selftests::machine::{ADDRESS, Adapter, Function, PEER_ADDRESS, pinned_pages};
+use selftests::harness::Outcome;
+use selftests::machine::{ADDRESS, Adapter, Function, PEER_ADDRESS};
 use selftests::uverbs::Context;
 use selftests::verbs::{self, Path};
-use selftests::{Errno, PAGE, Pages, process::Fork, sys::*, test, wait_for};
+use selftests::{Errno, PAGE, sys::*, wait_for};
 use std::collections::BTreeMap;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::time::Duration;
+use std::sync::Once;
 
-pub const TESTS: &[Test] = &[test!(generated_calls_do_no_harm)];
-
-const CALLS_PER_CONTEXT: u64 = 500;
 const MOST_OF_A_KIND: usize = 8;
+/// Where all rings and regions are. No doorbell is rung, so they may overlap. Nothing else is mapped
+/// nearby, so a spoilt address or length means the same in every run.
+const MEMORY: usize = 0x30_0000_0000;
 const MEMORY_PAGES: usize = 256;
 const QP_STATES: [ibv_qp_state; 5] = [
     IBV_QPS_INIT,
@@ -38,10 +37,8 @@ const QP_STATES: [ibv_qp_state; 5] = [
 
 /// What calls may name, other than objects.
 pub struct Surroundings {
-    /// For all rings and regions. No doorbell is rung, so they may overlap.
-    memory: Pages,
     dmabuf: OwnedFd,
-    path: Path,
+    pub path: Path,
 }
 
 impl Surroundings {
@@ -52,12 +49,21 @@ impl Surroundings {
                 .gid(1, ADDRESS)
                 .or_else(|| context.gid(1, PEER_ADDRESS))
         });
+        static MAPPED: Once = Once::new();
+        MAPPED.call_once(map_memory);
         Ok(Self {
-            memory: Pages::new(2 * MEMORY_PAGES * PAGE),
             dmabuf: dmabuf(4 * PAGE)?.0,
             path: Path::new(&gid, &gid, 4),
         })
     }
+}
+
+fn map_memory() {
+    let length = (2 * MEMORY_PAGES * PAGE).try_into().expect("it is not 0");
+    let rights = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+    let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_FIXED_NOREPLACE;
+    // SAFETY: With these flags no existing mapping changes.
+    unsafe { mmap_anonymous(MEMORY.try_into().ok(), length, rights, flags) }.expect("mmap");
 }
 
 /// An object that a call has made.
@@ -97,7 +103,7 @@ impl Pick<'_> {
     }
 
     fn memory(&mut self) -> u64 {
-        self.surroundings.memory.address() + (self.small(MEMORY_PAGES) * PAGE) as u64
+        (MEMORY + self.small(MEMORY_PAGES) * PAGE) as u64
     }
 
     fn dmabuf(&self) -> u32 {
@@ -135,7 +141,7 @@ pub struct Client<'a> {
     everything: Vec<Operation>,
     position: usize,
     /// How often each operation has failed, and succeeded.
-    tally: BTreeMap<&'static str, [u64; 2]>,
+    pub tally: BTreeMap<&'static str, [u64; 2]>,
 }
 
 impl<'a> Client<'a> {
@@ -158,9 +164,20 @@ impl<'a> Client<'a> {
         })
     }
 
-    /// Makes one call, which is spoilt `percent` times in a hundred. Most follow the script, since
-    /// few calls can succeed without those before them.
+    /// The kind and the handle of each object, oldest first.
+    pub fn objects(&self) -> impl Iterator<Item = (Kind, u32)> {
+        self.made.iter().map(|made| (made.kind, made.handle))
+    }
+
+    /// Draws one call, and makes it.
     pub fn step(&mut self, random: &mut Rng, percent: u8) -> Result<()> {
+        let (operation, call) = self.draw(random, percent);
+        self.send(operation, &call)
+    }
+
+    /// The next call, which is spoilt `percent` times in a hundred. Most follow the script, since
+    /// few calls can succeed without those before them.
+    pub fn draw(&mut self, random: &mut Rng, percent: u8) -> (Operation, Call) {
         loop {
             let operation = match random.u8(..8) {
                 0 => self.everything[random.usize(..self.everything.len())],
@@ -178,25 +195,28 @@ impl<'a> Client<'a> {
                 } else {
                     0
                 };
-                return self.perform(operation, Some(random), flaws);
+                let mut call = self.build(operation, Some(random));
+                (0..flaws).for_each(|_| call.spoil(random));
+                return (operation, call);
             }
         }
     }
 
-    fn perform(
-        &mut self,
-        operation: Operation,
-        mut random: Option<&mut Rng>,
-        flaws: u8,
-    ) -> Result<()> {
-        let mut call = (operation.build)(&mut Pick {
+    /// A valid call, on the newest objects.
+    pub fn valid(&mut self, operation: Operation) -> Call {
+        self.build(operation, None)
+    }
+
+    fn build(&mut self, operation: Operation, random: Option<&mut Rng>) -> Call {
+        (operation.build)(&mut Pick {
             surroundings: self.surroundings,
             made: &mut self.made,
-            random: random.as_deref_mut(),
-        });
-        if let Some(random) = random {
-            (0..flaws).for_each(|_| call.spoil(random));
-        }
+            random,
+        })
+    }
+
+    /// Makes a call of `operation`, and notes what it has made or destroyed.
+    pub fn send(&mut self, operation: Operation, call: &Call) -> Result<()> {
         let result = match operation.effect {
             Effect::OpensContext => {
                 Context::open_file(&self.device).and_then(|file| call.send(&file, &self.replies))
@@ -204,6 +224,14 @@ impl<'a> Client<'a> {
             _ => call.send(&self.context, &self.replies),
         };
         self.tally.entry(operation.name).or_default()[usize::from(result.is_ok())] += 1;
+        // The core destroys an object before it writes the reply.
+        if let (Effect::Destroys(kind, word), Ok(_) | Err(Errno::EFAULT)) =
+            (operation.effect, result)
+        {
+            let gone = (kind, call.named_handle(word));
+            self.made
+                .retain(|made| (made.kind, Some(made.handle)) != gone);
+        }
         let reply = result?;
         match operation.effect {
             Effect::Creates(kind, word) => {
@@ -214,82 +242,9 @@ impl<'a> Client<'a> {
                     transitions: 0,
                 });
             }
-            Effect::Destroys(kind, word) => {
-                self.made.retain(|made| {
-                    (made.kind, Some(made.handle)) != (kind, call.named_handle(word))
-                });
-            }
             Effect::OpensContext => nix::unistd::close(reply[0] as i32)?,
-            Effect::Nothing => {}
+            Effect::Destroys(..) | Effect::Nothing => {}
         }
         Ok(())
     }
-}
-
-/// Makes `calls` calls on the devices of `adapter`, in one context after another.
-fn generate(adapter: Adapter, stream: u64, calls: u64, is_root: bool) -> Outcome {
-    let (surroundings, mut random) = (Surroundings::new(adapter)?, random(stream));
-    if !is_root {
-        become_nobody();
-    }
-    let (before, mut tally) = (adapter.objects(), BTreeMap::<_, [u64; 2]>::new());
-    for turn in 0..calls / CALLS_PER_CONTEXT {
-        let function = Function::BOTH[turn as usize % 2];
-        // Only root may have packet QPs.
-        let may_have_qps = is_root || function == Function::Rdma;
-        let mut client = Client::open(adapter, function, &surroundings)?;
-        let script = script(function);
-        for operation in &script {
-            let result = client.perform(*operation, None, 0);
-            let expected = may_have_qps || !operation.name.ends_with("qp");
-            assert_eq!(
-                result.is_ok(),
-                expected,
-                "{} gave {result:?}",
-                operation.name
-            );
-        }
-        for index in script.len() as u64..CALLS_PER_CONTEXT {
-            let result = client.step(&mut random, 50);
-            assert_ne!(result, Err(Errno::EIO), "call {index} of context {turn}");
-            assert!(may_have_qps || client.made.iter().all(|made| made.kind != QP));
-        }
-        for (name, [failed, succeeded]) in std::mem::take(&mut client.tally) {
-            let total = tally.entry(name).or_default();
-            *total = [total[0] + failed, total[1] + succeeded];
-        }
-        drop(client);
-        assert_eq!(
-            (&adapter.objects(), pinned_pages()),
-            (&before, 0),
-            "after context {turn}"
-        );
-    }
-    println!("failures and successes: {tally:?}");
-    assert!(
-        tally.values().all(|[failed, _]| *failed > 0),
-        "an operation never failed"
-    );
-    let [failed, succeeded] = [0, 1].map(|index| tally.values().map(|it| it[index]).sum::<u64>());
-    let user = if is_root { "root" } else { "an ordinary user" };
-    println!(
-        "{NOTE}as {user}: {succeeded} calls succeeded and {failed} failed, of {} operations",
-        tally.len()
-    );
-    Ok(())
-}
-
-fn generated_calls_do_no_harm() -> Outcome {
-    let each = size(6_000, 200_000) / 2;
-    // One adapter for each, so that a ledger has one user.
-    let processes =
-        [(Adapter::first(), true), (Adapter::second(), false)].map(|(adapter, is_root)| {
-            Fork::start(|| generate(adapter, is_root.into(), each, is_root).unwrap())
-        });
-    // The harness has the time limit.
-    assert_eq!(
-        processes.map(|process| process.wait(Duration::MAX)),
-        [Some(true); 2]
-    );
-    Ok(())
 }

@@ -104,6 +104,13 @@ pub fn script(function: Function) -> Vec<Operation> {
     [&both, own].concat()
 }
 
+/// The operation that destroys an object of `kind`.
+pub fn destroyer(kind: Kind) -> Operation {
+    let mut all = Function::BOTH.into_iter().flat_map(script);
+    all.find(|it| matches!(it.effect, Destroys(destroyed, _) if destroyed == kind))
+        .expect("each kind has one")
+}
+
 fn classic<Core, Driver>(command: u32, core: &[u8], driver: &[u8]) -> Call {
     Call::write(
         Classic(command),
@@ -150,28 +157,28 @@ fn send_qp<Reply>(core: ib_uverbs_ex_create_qp, driver: impl Plain) -> Call {
     )
 }
 
-const GET_CONTEXT: Operation = Operation::new("get_context", OpensContext, |_| {
+pub const GET_CONTEXT: Operation = Operation::new("get_context", OpensContext, |_| {
     type Replies = ib_uverbs_get_context_resp;
     classic::<Replies, mana_ib_alloc_ucontext_resp>(IB_USER_VERBS_CMD_GET_CONTEXT, &[0; 8], &[])
 });
 
-const QUERY_DEVICE: Operation = Operation::new("query_device", Nothing, |_| {
+pub const QUERY_DEVICE: Operation = Operation::new("query_device", Nothing, |_| {
     extended::<ib_uverbs_ex_query_device_resp, ()>(IB_USER_VERBS_EX_CMD_QUERY_DEVICE, &[0; 8], &[])
 });
 
-const QUERY_PORT: Operation = Operation::new("query_port", Nothing, |_| {
+pub const QUERY_PORT: Operation = Operation::new("query_port", Nothing, |_| {
     classic::<ib_uverbs_query_port_resp, ()>(IB_USER_VERBS_CMD_QUERY_PORT, [0, 1u64].bytes(), &[])
 });
 
-const ALLOC_PD: Operation = Operation::new("alloc_pd", Creates(PD, 0), |_| {
+pub const ALLOC_PD: Operation = Operation::new("alloc_pd", Creates(PD, 0), |_| {
     classic::<u32, mana_ib_alloc_pd_resp>(IB_USER_VERBS_CMD_ALLOC_PD, &[0; 8], &[0; 8])
 });
 
-const DEALLOC_PD: Operation = Operation::new("dealloc_pd", Destroys(PD, 0), |pick| {
+pub const DEALLOC_PD: Operation = Operation::new("dealloc_pd", Destroys(PD, 0), |pick| {
     classic::<(), ()>(IB_USER_VERBS_CMD_DEALLOC_PD, pick.handle(PD).bytes(), &[])
 });
 
-const REG_MR: Operation = Operation::new("reg_mr", Creates(MR, 0), |pick| {
+pub const REG_MR: Operation = Operation::new("reg_mr", Creates(MR, 0), |pick| {
     let start = pick.memory() + 100;
     let core = ib_uverbs_reg_mr {
         start,
@@ -184,7 +191,7 @@ const REG_MR: Operation = Operation::new("reg_mr", Creates(MR, 0), |pick| {
     classic::<ib_uverbs_reg_mr_resp, ()>(IB_USER_VERBS_CMD_REG_MR, core.bytes(), &[])
 });
 
-const REG_DMABUF_MR: Operation = Operation::new("reg_dmabuf_mr", Creates(MR, 0), |pick| {
+pub const REG_DMABUF_MR: Operation = Operation::new("reg_dmabuf_mr", Creates(MR, 0), |pick| {
     Call::method(MR, UVERBS_METHOD_REG_DMABUF_MR)
         .handle(UVERBS_ATTR_REG_DMABUF_MR_HANDLE, 0)
         .handle(UVERBS_ATTR_REG_DMABUF_MR_PD_HANDLE, pick.handle(PD))
@@ -200,7 +207,7 @@ const REG_DMABUF_MR: Operation = Operation::new("reg_dmabuf_mr", Creates(MR, 0),
         .output(UVERBS_ATTR_REG_DMABUF_MR_RESP_RKEY, 4)
 });
 
-const REG_DM_MR: Operation = Operation::new("reg_dm_mr", Creates(MR, 0), |pick| {
+pub const REG_DM_MR: Operation = Operation::new("reg_dm_mr", Creates(MR, 0), |pick| {
     Call::method(MR, UVERBS_METHOD_DM_MR_REG)
         .handle(UVERBS_ATTR_REG_DM_MR_HANDLE, 0)
         .handle(UVERBS_ATTR_REG_DM_MR_PD_HANDLE, pick.handle(PD))
@@ -215,16 +222,16 @@ const REG_DM_MR: Operation = Operation::new("reg_dm_mr", Creates(MR, 0), |pick| 
         .output(UVERBS_ATTR_REG_DM_MR_RESP_RKEY, 4)
 });
 
-const DEREG_MR: Operation = Operation::new("dereg_mr", Destroys(MR, 0), |pick| {
+pub const DEREG_MR: Operation = Operation::new("dereg_mr", Destroys(MR, 0), |pick| {
     classic::<(), ()>(IB_USER_VERBS_CMD_DEREG_MR, pick.handle(MR).bytes(), &[])
 });
 
-const ALLOC_MW: Operation = Operation::new("alloc_mw", Creates(MW, 0), |pick| {
+pub const ALLOC_MW: Operation = Operation::new("alloc_mw", Creates(MW, 0), |pick| {
     let core = [0, 0, pick.handle(PD), IBV_MW_TYPE_2];
     classic::<ib_uverbs_alloc_mw_resp, ()>(IB_USER_VERBS_CMD_ALLOC_MW, core.bytes(), &[])
 });
 
-const DEALLOC_MW: Operation = Operation::new("dealloc_mw", Destroys(MW, 0), |pick| {
+pub const DEALLOC_MW: Operation = Operation::new("dealloc_mw", Destroys(MW, 0), |pick| {
     classic::<(), ()>(
         IB_USER_VERBS_CMD_DEALLOC_MW,
         [pick.handle(MW), 0].bytes(),
@@ -232,18 +239,18 @@ const DEALLOC_MW: Operation = Operation::new("dealloc_mw", Destroys(MW, 0), |pic
     )
 });
 
-const ALLOC_DM: Operation = Operation::new("alloc_dm", Creates(DM, 0), |_| {
+pub const ALLOC_DM: Operation = Operation::new("alloc_dm", Creates(DM, 0), |_| {
     Call::method(DM, UVERBS_METHOD_DM_ALLOC)
         .handle(UVERBS_ATTR_ALLOC_DM_HANDLE, 0)
         .input(UVERBS_ATTR_ALLOC_DM_LENGTH, 128u64.bytes())
         .input(UVERBS_ATTR_ALLOC_DM_ALIGNMENT, 0u32.bytes())
 });
 
-const FREE_DM: Operation = Operation::new("free_dm", Destroys(DM, 0), |pick| {
+pub const FREE_DM: Operation = Operation::new("free_dm", Destroys(DM, 0), |pick| {
     Call::method(DM, UVERBS_METHOD_DM_FREE).handle(UVERBS_ATTR_FREE_DM_HANDLE, pick.handle(DM))
 });
 
-const CREATE_CQ: Operation = Operation::new("create_cq", Creates(CQ, 0), |pick| {
+pub const CREATE_CQ: Operation = Operation::new("create_cq", Creates(CQ, 0), |pick| {
     let core = ib_uverbs_create_cq {
         cqe: 64,
         comp_channel: -1,
@@ -257,18 +264,19 @@ const CREATE_CQ: Operation = Operation::new("create_cq", Creates(CQ, 0), |pick| 
     )
 });
 
-const CREATE_CQ_METHOD: Operation = Operation::new("create_cq_method", Creates(CQ, 0), |pick| {
-    Call::method(CQ, UVERBS_METHOD_CQ_CREATE)
-        .handle(UVERBS_ATTR_CREATE_CQ_HANDLE, 0)
-        .input(UVERBS_ATTR_CREATE_CQ_CQE, 128u32.bytes())
-        .input(UVERBS_ATTR_CREATE_CQ_USER_HANDLE, 0u64.bytes())
-        .input(UVERBS_ATTR_CREATE_CQ_COMP_VECTOR, 1u32.bytes())
-        .input(UVERBS_ATTR_CREATE_CQ_FLAGS, 0u32.bytes())
-        .output(UVERBS_ATTR_CREATE_CQ_RESP_CQE, 4)
-        .driver(&cq_ring(pick), size_of::<mana_ib_create_cq_resp>())
-});
+pub const CREATE_CQ_METHOD: Operation =
+    Operation::new("create_cq_method", Creates(CQ, 0), |pick| {
+        Call::method(CQ, UVERBS_METHOD_CQ_CREATE)
+            .handle(UVERBS_ATTR_CREATE_CQ_HANDLE, 0)
+            .input(UVERBS_ATTR_CREATE_CQ_CQE, 128u32.bytes())
+            .input(UVERBS_ATTR_CREATE_CQ_USER_HANDLE, 0u64.bytes())
+            .input(UVERBS_ATTR_CREATE_CQ_COMP_VECTOR, 1u32.bytes())
+            .input(UVERBS_ATTR_CREATE_CQ_FLAGS, 0u32.bytes())
+            .output(UVERBS_ATTR_CREATE_CQ_RESP_CQE, 4)
+            .driver(&cq_ring(pick), size_of::<mana_ib_create_cq_resp>())
+    });
 
-const DESTROY_CQ: Operation = Operation::new("destroy_cq", Destroys(CQ, 2), |pick| {
+pub const DESTROY_CQ: Operation = Operation::new("destroy_cq", Destroys(CQ, 2), |pick| {
     classic::<u64, ()>(
         IB_USER_VERBS_CMD_DESTROY_CQ,
         [0, 0, pick.handle(CQ), 0].bytes(),
@@ -276,12 +284,12 @@ const DESTROY_CQ: Operation = Operation::new("destroy_cq", Destroys(CQ, 2), |pic
     )
 });
 
-const CREATE_RC_QP: Operation = Operation::new("create_rc_qp", Creates(QP, 0), |pick| {
+pub const CREATE_RC_QP: Operation = Operation::new("create_rc_qp", Creates(QP, 0), |pick| {
     let rings = rc_rings(pick);
     create_qp::<mana_ib_create_rc_qp_resp>(IBV_QPT_RC, pick, rings)
 });
 
-const CREATE_RC_QP_METHOD: Operation =
+pub const CREATE_RC_QP_METHOD: Operation =
     Operation::new("create_rc_qp_method", Creates(QP, 0), |pick| {
         let depths_and_sges = [16, 16, 1, 1, 0u32];
         Call::method(QP, UVERBS_METHOD_QP_CREATE)
@@ -301,7 +309,7 @@ const CREATE_RC_QP_METHOD: Operation =
             .driver(&rc_rings(pick), size_of::<mana_ib_create_rc_qp_resp>())
     });
 
-const CREATE_UC_QP: Operation = Operation::new("create_uc_qp", Creates(QP, 0), |pick| {
+pub const CREATE_UC_QP: Operation = Operation::new("create_uc_qp", Creates(QP, 0), |pick| {
     let (queue_buf, queue_size) = ([(); 3].map(|()| pick.memory()), [RING + 16, RING, RING]);
     let rings = mana_ib_create_uc_qp {
         queue_buf,
@@ -311,7 +319,7 @@ const CREATE_UC_QP: Operation = Operation::new("create_uc_qp", Creates(QP, 0), |
     create_qp::<mana_ib_create_uc_qp_resp>(IBV_QPT_UC, pick, rings)
 });
 
-const CREATE_RAW_QP: Operation = Operation::new("create_raw_qp", Creates(QP, 0), |pick| {
+pub const CREATE_RAW_QP: Operation = Operation::new("create_raw_qp", Creates(QP, 0), |pick| {
     let ring = mana_ib_create_qp {
         sq_buf_addr: pick.memory(),
         sq_buf_size: RING,
@@ -320,25 +328,25 @@ const CREATE_RAW_QP: Operation = Operation::new("create_raw_qp", Creates(QP, 0),
     create_qp::<mana_ib_create_qp_resp>(IBV_QPT_RAW_PACKET, pick, ring)
 });
 
-const CREATE_RSS_QP: Operation = Operation::new("create_rss_qp", Creates(QP, 0), |pick| {
+pub const CREATE_RSS_QP: Operation = Operation::new("create_rss_qp", Creates(QP, 0), |pick| {
     let Request { core, driver, .. } =
         RssQpRequest::by_handles(pick.handle(PD), pick.handle(TABLE), FREE_PORT);
     send_qp::<mana_ib_create_qp_rss_resp>(core, driver)
 });
 
-const MODIFY_QP: Operation = Operation::new("modify_qp", Nothing, |pick| {
+pub const MODIFY_QP: Operation = Operation::new("modify_qp", Nothing, |pick| {
     let handle = pick.handle(QP);
     let (attributes, mask) = pick.transition(handle);
     let core = modify_request(handle, &attributes, mask);
     extended::<u64, ()>(IB_USER_VERBS_EX_CMD_MODIFY_QP, core.bytes(), &[])
 });
 
-const QUERY_QP: Operation = Operation::new("query_qp", Nothing, |pick| {
+pub const QUERY_QP: Operation = Operation::new("query_qp", Nothing, |pick| {
     let core = [0, 0, pick.handle(QP), IBV_QP_STATE];
     classic::<ib_uverbs_query_qp_resp, ()>(IB_USER_VERBS_CMD_QUERY_QP, core.bytes(), &[])
 });
 
-const DESTROY_QP: Operation = Operation::new("destroy_qp", Destroys(QP, 2), |pick| {
+pub const DESTROY_QP: Operation = Operation::new("destroy_qp", Destroys(QP, 2), |pick| {
     classic::<u32, ()>(
         IB_USER_VERBS_CMD_DESTROY_QP,
         [0, 0, pick.handle(QP), 0].bytes(),
@@ -346,7 +354,7 @@ const DESTROY_QP: Operation = Operation::new("destroy_qp", Destroys(QP, 2), |pic
     )
 });
 
-const CREATE_WQ: Operation = Operation::new("create_wq", Creates(WQ, 2), |pick| {
+pub const CREATE_WQ: Operation = Operation::new("create_wq", Creates(WQ, 2), |pick| {
     let (pd_handle, cq_handle) = (pick.handle(PD), pick.handle(CQ));
     let core = ib_uverbs_ex_create_wq {
         pd_handle,
@@ -367,7 +375,7 @@ const CREATE_WQ: Operation = Operation::new("create_wq", Creates(WQ, 2), |pick| 
     )
 });
 
-const DESTROY_WQ: Operation = Operation::new("destroy_wq", Destroys(WQ, 1), |pick| {
+pub const DESTROY_WQ: Operation = Operation::new("destroy_wq", Destroys(WQ, 1), |pick| {
     extended::<[u64; 2], ()>(
         IB_USER_VERBS_EX_CMD_DESTROY_WQ,
         [0, pick.handle(WQ)].bytes(),
@@ -375,17 +383,28 @@ const DESTROY_WQ: Operation = Operation::new("destroy_wq", Destroys(WQ, 1), |pic
     )
 });
 
-const CREATE_TABLE: Operation = Operation::new("create_table", Creates(TABLE, 2), |pick| {
-    let two_entries = [0, 1, pick.handle(WQ), pick.handle(WQ)];
+fn create_table(pick: &mut Pick<'_>, log_size: u32) -> Call {
+    let mut words = vec![0, log_size];
+    words.extend((0..1 << log_size).map(|_| pick.handle(WQ)));
+    words.resize(words.len().next_multiple_of(2), 0);
+    let core: Vec<u8> = words.into_iter().flat_map(u32::to_ne_bytes).collect();
     type Reply = ib_uverbs_ex_create_rwq_ind_table_resp;
-    extended::<Reply, ()>(
-        IB_USER_VERBS_EX_CMD_CREATE_RWQ_IND_TBL,
-        two_entries.bytes(),
-        &[],
-    )
+    extended::<Reply, ()>(IB_USER_VERBS_EX_CMD_CREATE_RWQ_IND_TBL, &core, &[])
+}
+
+/// Mostly of one entry, as the C driver cannot use a table that has a WQ twice.
+pub const CREATE_TABLE: Operation = Operation::new("create_table", Creates(TABLE, 2), |pick| {
+    let log_size = pick.small(8) as u32;
+    create_table(pick, log_size)
 });
 
-const DESTROY_TABLE: Operation = Operation::new("destroy_table", Destroys(TABLE, 1), |pick| {
+/// Twice as large as the device's. It is in no script.
+pub const CREATE_LARGE_TABLE: Operation = Operation {
+    build: |pick| create_table(pick, 7),
+    ..CREATE_TABLE
+};
+
+pub const DESTROY_TABLE: Operation = Operation::new("destroy_table", Destroys(TABLE, 1), |pick| {
     let core = [0, pick.handle(TABLE)];
     extended::<(), ()>(IB_USER_VERBS_EX_CMD_DESTROY_RWQ_IND_TBL, core.bytes(), &[])
 });

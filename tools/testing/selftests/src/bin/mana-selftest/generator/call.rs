@@ -6,6 +6,7 @@ use fastrand::Rng;
 use nix::Result;
 use selftests::uverbs::{Command, Context, Plain};
 use selftests::{Pages, sys::*, system_page};
+use std::fmt;
 
 const CANARY: [u8; 32] = [0xa5; 32];
 
@@ -17,6 +18,7 @@ enum Route {
 
 /// The parts of an `ioctl` call are listed by their attribute ids. A `write` call has two inputs
 /// and two outputs: the core's, and the driver's.
+#[derive(Clone)]
 pub struct Call {
     route: Route,
     handles: Vec<(u32, u32)>,
@@ -24,6 +26,21 @@ pub struct Call {
     outputs: Vec<(u32, usize)>,
     /// The outputs are read-only from this byte on.
     writable: Option<usize>,
+}
+
+/// A word of a call's inputs, and its place.
+#[derive(Clone, Copy)]
+pub struct Word {
+    part: usize,
+    pub offset: usize,
+    pub value: u32,
+}
+
+impl Word {
+    /// The same place, with another value.
+    pub fn set(self, value: u32) -> Self {
+        Self { value, ..self }
+    }
 }
 
 /// The memory for the outputs of calls: two pages for replies, and a third that is read-only.
@@ -49,8 +66,8 @@ fn boundary(random: &mut Rng, valid: u64, bits: u32) -> u64 {
     edge.wrapping_add_signed(random.i64(-1..=1))
 }
 
-fn other_length(random: &mut Rng, length: usize) -> usize {
-    let lengths = [
+fn other_lengths(length: usize) -> [usize; 7] {
+    [
         0,
         length / 2,
         length.saturating_sub(8),
@@ -58,7 +75,11 @@ fn other_length(random: &mut Rng, length: usize) -> usize {
         length + 1,
         length + 8,
         length + 512,
-    ];
+    ]
+}
+
+fn other_length(random: &mut Rng, length: usize) -> usize {
+    let lengths = other_lengths(length);
     lengths[random.usize(..lengths.len())]
 }
 
@@ -146,6 +167,71 @@ impl Call {
         }
     }
 
+    /// The call with each other length of a part, each neighbour of a handle, and a read-only reply.
+    pub fn reshaped(&self) -> Vec<Self> {
+        let mut calls = Vec::new();
+        let mut add = |change: &dyn Fn(&mut Self)| {
+            let mut call = self.clone();
+            change(&mut call);
+            calls.push(call);
+        };
+        for (index, (_, bytes)) in self.inputs.iter().enumerate() {
+            for length in other_lengths(bytes.len()) {
+                add(&|call| call.inputs[index].1.resize(length, 0));
+            }
+            add(&|call| call.inputs[index].1.extend([1; 8]));
+        }
+        for (index, &(_, length)) in self.outputs.iter().enumerate() {
+            for length in other_lengths(length) {
+                add(&|call| call.outputs[index].1 = length);
+            }
+        }
+        for (index, &(_, handle)) in self.handles.iter().enumerate() {
+            for step in [-1, 1] {
+                add(&|call| call.handles[index].1 = handle.wrapping_add_signed(step));
+            }
+        }
+        for writable in [0, self.reply_length().saturating_sub(1)] {
+            add(&|call| call.writable = Some(writable));
+        }
+        calls
+    }
+
+    /// Each 32-bit word of the inputs.
+    pub fn words(&self) -> Vec<Word> {
+        let parts = self.inputs.iter().enumerate();
+        let words = parts.flat_map(|(part, (_, bytes))| {
+            let words = bytes.chunks_exact(4).map(u32::parse).enumerate();
+            words.map(move |(index, value)| Word {
+                part,
+                offset: 4 * index,
+                value,
+            })
+        });
+        words.collect()
+    }
+
+    /// The call with `word` in its place.
+    pub fn with(&self, word: Word) -> Self {
+        let mut call = self.clone();
+        call.inputs[word.part].1[word.offset..][..4].copy_from_slice(word.value.bytes());
+        call
+    }
+
+    /// Input `id` as the kernel reads it: what is missing is zero.
+    pub fn read<T: Plain>(&self, id: u32) -> T {
+        let input = self.inputs.iter().find(|input| input.0 == id);
+        let mut bytes = input.expect("the call has that input").1.clone();
+        bytes.resize(size_of::<T>(), 0);
+        T::parse(&bytes)
+    }
+
+    /// Tells whether some of the reply is read-only.
+    pub fn has_unwritable_reply(&self) -> bool {
+        self.writable
+            .is_some_and(|bytes| bytes < self.reply_length())
+    }
+
     fn reply_length(&self) -> usize {
         self.outputs.iter().map(|(_, length)| length).sum()
     }
@@ -171,7 +257,10 @@ impl Call {
                 let inputs = [0, 1].map(|part| &self.inputs[part].1[..]);
                 let outputs = [0, 1].map(|part| self.outputs[part].1);
                 let message = command.frame(inputs, if length == 0 { 0 } else { address }, outputs);
-                nix::unistd::write(context, &message).map(|_| Plain::parse(&area.read(start, 32)))
+                // For old libraries, the core reads 8 bytes past a `destroy_cq` that is that short.
+                let padded = [&message[..], &[0; 8]].concat();
+                nix::unistd::write(context, &padded[..message.len()])
+                    .map(|_| Plain::parse(&area.read(start, 32)))
             }
             Route::Method { object, method } => {
                 // SAFETY: The outputs lie in the area, to which no reference exists.
@@ -205,6 +294,25 @@ impl Call {
             (id, length as u16, address - length as u64)
         });
         handles.chain(inputs).chain(outputs).collect()
+    }
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (id, bytes) in &self.inputs {
+            let words: Vec<_> = bytes.chunks(4).take(32).map(inline).collect();
+            write!(out, "input {id} of {} bytes {words:x?}, ", bytes.len())?;
+        }
+        let Self {
+            handles,
+            outputs,
+            writable,
+            ..
+        } = self;
+        write!(
+            out,
+            "handles {handles:?}, outputs {outputs:?}, writable {writable:?}"
+        )
     }
 }
 
