@@ -111,22 +111,18 @@ unsafe extern "C" fn create_cq<D: Device>(
         if attributes.cqe == 0 {
             return Err(EINVAL);
         }
-        let too_few = match user {
-            Some(_) => 0,
+        let stock = match user {
+            Some(_) => Default::default(),
             // SAFETY: By the core's contract.
-            None => unsafe { cq_pool::insufficient_room(cq) },
+            None => unsafe { cq_pool::stock(cq) },
         };
-        let init = CqInit {
-            entries: attributes.cqe.max(too_few.saturating_add(1)),
-            // Kernel consumers count on the driver to wrap this.
-            vector: attributes
-                .comp_vector
-                .checked_rem(vectors)
-                .ok_or(EINVAL)?
-                .try_into()?,
-        };
+        // Kernel consumers count on the driver to wrap this.
+        let vector = attributes.comp_vector.checked_rem(vectors).ok_or(EINVAL)?;
+        let vector = vector.try_into()?;
         let sink = Owner::new::<D>(cq, user.is_some(), Gate::new())?;
-        let data = D::Cq::create(device, &init, &sink, user.as_ref())?;
+        let data = stock.add(attributes.cqe, |entries| {
+            D::Cq::create(device, &CqInit { entries, vector }, &sink, user.as_ref())
+        })?;
         let entries = data.entries().try_into()?;
         // SAFETY: By the core's contract. The sink was made for `cq`.
         unsafe { Data::<D>::publish(cq, sink, data, |_| (*cq).cqe = entries) };

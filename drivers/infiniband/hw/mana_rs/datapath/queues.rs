@@ -60,10 +60,12 @@ impl FirstError {
         }
     }
 
-    /// Calls must not overlap with each other, or with `clear`.
-    fn take(&self) -> Option<ErrorCode> {
+    /// With `again`, the next error is recorded too. Calls must not overlap with each other, or
+    /// with `clear`.
+    fn take(&self, again: bool) -> Option<ErrorCode> {
         let code = self.0.load(Relaxed).try_into().ok()?;
-        self.0.store(Self::REPORTED, Relaxed);
+        let next = if again { Self::NONE } else { Self::REPORTED };
+        self.0.store(next, Relaxed);
         Some(ErrorCode(code))
     }
 
@@ -178,12 +180,13 @@ impl Queues {
                 QpEvent::Fatal
             }
         };
+        let goes_on = self.kind == QpType::Gsi;
         [
             self.send
                 .error
-                .take()
+                .take(goes_on)
                 .map(|code| Failure { code, event: None }),
-            self.receive.error.take().map(|code| Failure {
+            self.receive.error.take(goes_on).map(|code| Failure {
                 code,
                 event: Some(event(code)),
             }),

@@ -151,6 +151,10 @@ impl ReceiveQueue {
         self.ring.hold();
     }
 
+    pub(super) fn release(&mut self, page: &Doorbell) {
+        self.ring.release(page);
+    }
+
     /// Gives the device all requests again.
     pub(super) fn replay(&mut self, page: &Doorbell) {
         let first = self.requests.front();

@@ -71,10 +71,13 @@ impl WorkRing {
     /// Tells the device of the new entries, if there are any.
     #[inline]
     pub(super) fn ring(&mut self, page: &Doorbell) {
+        if self.held {
+            return;
+        }
         let count = core::mem::take(&mut self.unannounced);
         let value = |count| doorbell::work(self.id, self.position, count);
         match self.bell {
-            _ if count == 0 || self.held => {}
+            _ if count == 0 => {}
             Bell::Send => page.ring::<{ doorbell::SEND }>(value(0)),
             Bell::Receive => page.ring::<{ doorbell::RECEIVE }>(value(0)),
             Bell::CountedReceive => {
@@ -85,12 +88,18 @@ impl WorkRing {
 
     /// Starts over, as the device does when its QP is reset.
     pub(super) fn rewind(&mut self) {
-        (self.position, self.origin, self.held) = (0, 0, false);
+        (self.position, self.origin) = (0, 0);
+        (self.unannounced, self.held) = (0, false);
     }
 
-    /// Tells the device of no entry until the ring starts over.
+    /// Tells the device of no entry until the ring is released or starts over.
     pub(super) fn hold(&mut self) {
         self.held = true;
+    }
+
+    pub(super) fn release(&mut self, page: &Doorbell) {
+        self.held = false;
+        self.ring(page);
     }
 
     /// Starts over with the entry that [`WorkRing::push`] put at `first`, and those after it.
@@ -99,7 +108,7 @@ impl WorkRing {
         self.memory.rotate_left(finished as usize);
         self.origin = self.origin.wrapping_add(finished);
         self.position = self.position.wrapping_sub(finished);
-        (self.unannounced, self.held) = (first.is_some().into(), false);
-        self.ring(page);
+        self.unannounced = first.is_some().into();
+        self.release(page);
     }
 }

@@ -166,6 +166,10 @@ impl SendQueue {
         self.ring.hold();
     }
 
+    pub(super) fn release(&mut self, page: &Doorbell) {
+        self.ring.release(page);
+    }
+
     pub(super) fn first_unfinished_psn(&self) -> u32 {
         self.tracker.finished().psn as u32 & MASK_24
     }

@@ -171,7 +171,8 @@ impl rdma::qp::Qp<Mana> for Qp {
     fn modify(&self, device: &Mana, change: &QpChange) -> Result {
         let mut attributes = self.attributes.lock();
         let roce = device.roce()?;
-        let after = change.apply(self.kind, &self.with_failure(&attributes))?;
+        let before = self.with_failure(&attributes);
+        let after = change.apply(self.kind, &before)?;
         device.caps.check_attributes(&after)?;
         if after.port != attributes.port {
             roce.port(after.port)?;
@@ -182,7 +183,9 @@ impl rdma::qp::Qp<Mana> for Qp {
             Body::Kernel(qp) => qp.modify(change, route, &after),
             Body::Raw(_) | Body::Rss(_) => Err(EOPNOTSUPP),
         }?;
-        if after.state == QpState::Reset {
+        // A failure of the GSI QP is left for its deferred work.
+        let is_mended = before.state == QpState::Error && after.state != QpState::Error;
+        if after.state == QpState::Reset || (is_mended && self.kind != QpType::Gsi) {
             self.sink.recover();
         }
         *attributes = after;

@@ -113,6 +113,15 @@ impl Qp {
         Ok(())
     }
 
+    /// Changes the Q_Key of a UD QP in RTS.
+    pub fn set_qkey(&self, qkey: u32) -> Result<()> {
+        self.modify(Change {
+            mask: IBV_QP_QKEY,
+            qkey,
+            ..Default::default()
+        })
+    }
+
     /// Brings this QP and `peer` from RESET to RTS.
     pub fn connect(&self, peer: &Self) -> Result<()> {
         self.start(self.domain.route_to(&peer.domain), peer.number)?;

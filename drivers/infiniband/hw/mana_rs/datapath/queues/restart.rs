@@ -32,9 +32,9 @@ impl Queues {
         self.send.queue.lock().replay(&self.page);
     }
 
-    /// Has the next error of each side reported too.
-    pub(crate) fn forget_errors(&self) {
-        self.send.error.clear();
-        self.receive.error.clear();
+    /// Ends [`Queues::hold`], for a device that has kept its place.
+    pub(crate) fn release(&self) {
+        self.receive.queue.lock().release(&self.page);
+        self.send.queue.lock().release(&self.page);
     }
 }

@@ -107,15 +107,21 @@ impl KernelQp {
                 );
             }
         }
-        self.queues.forget_errors();
 
-        // First what `mana_ib` would send, as that loses nothing on a device that can go on.
+        // First what `ib_mad` sends after a failed send, which loses nothing if the device agrees.
         let send = |change: &QpChange| self.qp.modify(change, None, told.qkey);
         match send(&QpChange::after_send_error()) {
             Err(EPROTO) => self.queues.hold(),
             result => return result,
         }
-        send(&QpChange::to_state(QpState::Reset))?;
+        match send(&QpChange::to_state(QpState::Reset)) {
+            // The QP may be well. `mana_ib` would go on, too.
+            Err(EPROTO) => {
+                self.queues.release();
+                return Ok(());
+            }
+            result => result?,
+        }
         // If no CQE has taken the culprit away, the oldest send could fail the QP again and again.
         let psn = self.queues.follow_hidden_reset(!explained);
         QpChange::gsi_start(told.qkey, psn)

@@ -57,7 +57,7 @@ pub(crate) struct Transfer {
 
 impl Transfer {
     /// Each transfer has the signalled bit, as the device may acknowledge no other, and a key
-    /// operation completes only after the transfers before it. The bit causes no CQE.
+    /// operation completes only after the transfers before it.
     pub(crate) fn encode(&self, slot_size: u32, mtu: u32, at: &Sequence) -> [u64; 6] {
         let remote = |to: Remote, last| {
             [

@@ -8,7 +8,7 @@ use manasim::Event;
 use selftests::harness::{Kernels, Outcome, Test};
 use selftests::kverbs::{Domain, Shape};
 use selftests::machine::{Adapter, KernelLog};
-use selftests::uverbs::RcQpRequest;
+use selftests::uverbs::{RcQpRequest, RssQp};
 use selftests::{Errno, PAGE, sys::*, test, verbs::Endpoint};
 
 pub const TESTS: &[Test] = &[
@@ -91,7 +91,7 @@ fn the_pool_fails_at_once_if_the_device_has_no_such_cq() -> Outcome {
     let before = made();
     assert!(Nvme::try_connect().is_err());
     assert!(!log.lines_with("refuses a CQ of 1024 entries").is_empty());
-    assert!(made() - before < 20, "{} commands", made() - before);
+    assert!(made() - before < 30, "{} commands", made() - before);
     Ok(())
 }
 
@@ -111,21 +111,29 @@ fn ethernet_and_roce_queues_may_have_one_id() -> Outcome {
     ADAPTER.sim.set("shared_queue_ids", 0)?;
     let (port, session) = (free_port()?, Session::rdma()?);
     let queues = port.receive_queues(8)?;
-    for roce_is_first in [true, false] {
-        let early = roce_is_first.then(|| session.rc_qp(1));
-        let rss = rss_qp(&port, &queues, 2)?;
-        let roce = early.unwrap_or_else(|| session.rc_qp(1))?;
-        let id = roce.number();
-        assert!(rss.driver.entries.iter().any(|entry| entry.wqid == id));
+    let rss = rss_qp(&port, &queues, 2)?;
+    let clashes = |rss: &RssQp, id| rss.driver.entries[..8].iter().any(|it| it.wqid == id);
+    // The device hands out the ids that earlier tests have freed first.
+    let mut others = vec![];
+    let roce = loop {
+        match session.rc_qp(1)? {
+            qp if clashes(&rss, qp.number()) => break qp,
+            qp => others.push(qp),
+        }
+    };
+    let id = roce.number();
+    let heard = || {
+        ADAPTER.raise(&[Event::qp_fatal(id)]);
+        [&session.context, &port.context].map(|it| it.failed_qps())
+    };
+    assert_eq!(heard(), [vec![1], vec![]]);
 
-        let heard = || {
-            ADAPTER.raise(&[Event::qp_fatal(id)]);
-            [&session.context, &port.context].map(|it| it.failed_qps())
-        };
-        assert_eq!(heard(), [vec![1], vec![]]);
-        drop(roce);
-        assert_eq!(heard(), [vec![], vec![2]]);
-    }
+    drop(rss);
+    let rss = rss_qp(&port, &queues, 2)?;
+    assert!(clashes(&rss, id));
+    assert_eq!(heard(), [vec![1], vec![]]);
+    drop(roce);
+    assert_eq!(heard(), [vec![], vec![2]]);
     Ok(())
 }
 

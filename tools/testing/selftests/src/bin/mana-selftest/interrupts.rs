@@ -6,8 +6,9 @@ use crate::fixtures::{ADAPTER, free_port};
 use crate::programs::rping;
 use manasim::Event;
 use selftests::harness::{Kernels, Outcome, Test};
+use selftests::machine::{Function, Trace};
 use selftests::uverbs::{Context, CqRequest};
-use selftests::{machine::Trace, readable, test};
+use selftests::{readable, test, wait_until};
 use std::os::fd::{AsFd, AsRawFd};
 use std::{fs::File, io::Read, time::Duration};
 
@@ -82,21 +83,23 @@ fn an_eq_can_be_made_while_its_vector_fires() -> Outcome {
     let trace = Trace::start()
         .watch("lock/lock_release", r#"name == "&gic->lock""#)
         .with_stacks();
+    let eqs = || ADAPTER.ledger()["eq"];
+    // An earlier test may have left the port an EQ.
+    ADAPTER.rebind(Function::Ethernet)?;
     for _ in 0..10 {
         let cq = context.create_cq()?;
         ADAPTER
             .sim
             .events(&[Event::completion(cq.driver.cqid)], STORM)?;
-        let start = std::time::Instant::now();
         let (port, stacks) = trace.record(free_port);
-        println!("{:?} {}", start.elapsed(), ADAPTER.stats().pending_events);
-        port?;
+        let with_port = port.map(|_port| eqs())?;
         assert!(stacks.iter().any(|it| it.contains("mana_gd_create_eq")));
         assert!(
             ADAPTER.stats().pending_events > 0,
             "the storm was too short"
         );
         drop(cq);
+        wait_until("the port's EQ to go", || eqs() == with_port - 1);
     }
     Ok(())
 }

@@ -4,7 +4,7 @@
 
 use super::*;
 use crate::{fixtures::reload_with, programs::rping};
-use manasim::Side;
+use manasim::{Fault, Injection, Side};
 use selftests::harness::Outcome;
 use selftests::machine::{Adapter, is_debug_kernel};
 use selftests::test;
@@ -13,11 +13,20 @@ pub const TESTS: &[Test] = &[
     test!(it_outlives_errors_that_stop_it).within_minutes(5),
     test!(it_outlives_errors_that_cost_one_datagram).within_minutes(5),
     test!(it_outlives_errors_that_have_no_cqe).within_minutes(5),
+    test!(it_goes_on_if_the_device_will_hear_of_no_restart),
     test!(a_length_has_the_header_whether_or_not_the_device_counts_it),
 ];
 
 const GSI: u32 = 1;
+const GSI_QKEY: u32 = 0x8001_0000;
 const SUBJECT: Adapter = Adapter::second();
+
+/// A link whose first QP can reach the GSI QP. A Q_Key with its top bit set must be the sender's own.
+fn link_to_subject() -> Result<Link> {
+    let link = Link::new(IBV_QPT_UD)?;
+    link.qp.set_qkey(GSI_QKEY)?;
+    Ok(link)
+}
 
 /// Sends the subject a question that no agent takes, and waits until `ib_mad` posts its answer.
 fn ask(link: &Link) -> Outcome {
@@ -25,7 +34,7 @@ fn ask(link: &Link) -> Outcome {
     let answers = || SUBJECT.stats().doorbells["send"];
     let before = answers();
     let mut question = Request::datagram(Pieces::at(0, 256), GSI);
-    question.key = 0x8001_0000;
+    question.key = GSI_QKEY;
     link.qp.domain.write(0, &GET_OF_DEVICE_MANAGEMENT);
     link.qp.send(&[question])?;
     assert_eq!(ends(&link.qp.send_cq.wait(1)), succeeded([0]));
@@ -49,7 +58,7 @@ fn fail(side: Side, code: u16) -> Outcome {
 fn outlives(errors: usize, settings: &[(&str, u64)]) -> Outcome {
     reload_with(settings)?;
     let errors = if is_debug_kernel() { 10 } else { errors };
-    let link = Link::new(IBV_QPT_UD)?;
+    let link = link_to_subject()?;
     (0..errors).try_for_each(|_| fail(Side::Receive, 0x102))?;
     SUBJECT.sim.hold(true)?;
     for _ in 0..errors {
@@ -73,10 +82,24 @@ fn it_outlives_errors_that_have_no_cqe() -> Outcome {
     outlives(10, &[("features", features)])
 }
 
+fn it_goes_on_if_the_device_will_hear_of_no_restart() -> Outcome {
+    SUBJECT.sim.set("ud_survives_errors", 1)?;
+    SUBJECT.sim.inject(Injection {
+        command: Some("set_qp_state".into()),
+        nth: 1,
+        count: 2,
+        fault: Fault::Refuse,
+    })?;
+    let before = SUBJECT.stats().injected;
+    fail(Side::Receive, 0x102)?;
+    wait_until("both refusals", || SUBJECT.stats().injected == before + 2);
+    rping()
+}
+
 fn a_length_has_the_header_whether_or_not_the_device_counts_it() -> Outcome {
     for counted in [0, 1] {
         reload_with(&[("ud_length_has_grh", counted)])?;
-        let link = Link::new(IBV_QPT_UD)?;
+        let link = link_to_subject()?;
         ask(&link)?;
         for length in [256, 1, 216, INBOX.length - 40] {
             link.peer.receive(&[Request::message(INBOX)])?;
