@@ -7,7 +7,7 @@ use crate::{programs::rping, storage::Nvme};
 use manasim::Event;
 use selftests::harness::{Kernels, Outcome, Test};
 use selftests::kverbs::{Domain, Shape};
-use selftests::machine::{Adapter, KernelLog};
+use selftests::machine::{Adapter, Driver, KernelLog};
 use selftests::uverbs::{RcQpRequest, RssQp};
 use selftests::{Errno, PAGE, sys::*, test, verbs::Endpoint};
 
@@ -138,6 +138,8 @@ fn ethernet_and_roce_queues_may_have_one_id() -> Outcome {
 }
 
 fn the_gsi_qp_keeps_its_qkey_whatever_the_mask() -> Outcome {
-    reload_with(&[("reads_unmasked_qkey", 1)])?;
+    // Two adapters that had both lost the key would still agree.
+    ADAPTER.sim.set("reads_unmasked_qkey", 1)?;
+    Driver::current().load();
     rping()
 }

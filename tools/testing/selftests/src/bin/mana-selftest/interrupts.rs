@@ -49,10 +49,10 @@ fn a_throttle_event_wakes_each_cq_of_its_eq_and_no_other() -> Outcome {
     let create = |tag| context.create_cq_with(cq_on(&channel, tag as u32 % 2, tag));
     let mut cqs: Vec<_> = (0..40).map(create).collect::<Result<_, _>>()?;
     // mana.ko would remember the first two of each EQ.
-    cqs.drain(..4);
-    for vector in 0..2 {
-        let woken = woken_by_throttling(cqs[vector].driver.cqid, &channel)?;
-        assert_eq!(woken, Vec::from_iter((4 + vector as u64..40).step_by(2)));
+    drop(cqs.drain(..4));
+    for (tag, cq) in (4..6).zip(&cqs) {
+        let woken = woken_by_throttling(cq.driver.cqid, &channel)?;
+        assert_eq!(woken, Vec::from_iter((tag..40).step_by(2)));
     }
     Ok(())
 }
