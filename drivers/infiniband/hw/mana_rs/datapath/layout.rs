@@ -13,6 +13,7 @@ use crate::{
     device::Mana,
     hw::{
         self,
+        caps::Caps,
         memory::Memory,
         qp::{Rings, Transport},
     },
@@ -85,6 +86,26 @@ impl Layout {
             caps,
             transport: Transport::Datagram(kind),
         })
+    }
+
+    /// Returns how many sends to grant an RC QP.
+    ///
+    /// The core cuts a consumer's wish down to `max_qp_wr`, which counts the largest WQE. On a
+    /// small device that is too few for nvmet, which never starts a transfer that needs more.
+    pub(crate) fn connected_depth(device: &Mana, asked: &QpCaps) -> Result<u32> {
+        /// Room for 1 MiB in single pages, and for the reply.
+        const ENOUGH: u32 = 512;
+        Caps::check_kernel_sges(asked)?;
+        let (caps, sends) = (&device.caps, asked.max_send_wr);
+        if sends != caps.attributes.max_qp_wr {
+            return Ok(sends);
+        }
+        // No entry of the memory queue is larger than a slot of the send queue.
+        let slots = caps.ring_limit(Slot::Send) / extended::slot_size(asked.max_send_sge);
+        let reads = caps.ring_limit(Slot::Reads) / receive_size(caps.read_sges(asked));
+        // A ring's size is rounded up to a power of two.
+        let fit = slots.min(reads).checked_ilog2().map_or(0, |log| 1 << log);
+        Ok(sends.max(ENOUGH.min(fit)))
     }
 
     /// Lays out an RC QP.

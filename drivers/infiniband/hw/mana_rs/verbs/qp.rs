@@ -9,7 +9,7 @@ mod user;
 
 use super::{check_untagged, User};
 use crate::{
-    datapath::queues::Queues,
+    datapath::{layout::Layout, queues::Queues},
     device::Mana,
     hw::{
         self,
@@ -123,10 +123,13 @@ impl rdma::qp::Qp<Mana> for Qp {
         }
         // Neither libmana nor this driver sends inline data, whatever the device could take.
         // Programs guess how much to ask for, and then read what they got.
-        let caps = QpCaps {
+        let mut caps = QpCaps {
             max_inline_data: 0,
             ..init.caps
         };
+        if init.kind == QpType::Rc && user.is_none() {
+            caps.max_send_wr = Layout::connected_depth(device, &caps)?;
+        }
         let body = match (init.kind, &init.table, user) {
             (QpType::RawPacket, Some(table), Some(user)) => {
                 Body::Rss(RssQp::new(device, init, table, user, &sink)?)
