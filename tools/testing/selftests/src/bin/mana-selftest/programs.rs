@@ -128,18 +128,30 @@ fn ibv_rc_pingpong_of_rdma_core_56() -> Outcome {
 }
 
 pub fn rping() -> Outcome {
+    const ERROR_CQES: u64 = 1 << 4;
+    // rping exits only once its receive is flushed, and libmana flushes only after an error CQE.
+    let flushes = ADAPTER.setting("features") & ERROR_CQES != 0;
     on_one_adapter_and_between_two(|host| {
         for (address, source) in host.addresses.iter().zip(CLIENT.addresses) {
             let options = format!("-a {address} -C 10 -S 5000 -V");
             let mut server = Program::start(&format!("rping -s {options}"));
             wait_for_cm_listener(&mut server);
-            let output = run(&format!("rping -c {options} -I {source} -v"));
+            let line = format!("stdbuf -oL rping -c {options} -I {source} -v");
+            let mut client = Program::start(&line);
+            let output = if flushes {
+                let output = client.finish();
+                server.finish();
+                output
+            } else {
+                server.wait_until("the end", |it| it.output().contains("DISCONNECT EVENT"));
+                client.wait_until("the end", |it| it.output().contains("DISCONNECT EVENT"));
+                client.output()
+            };
             assert_eq!(
                 output.matches("ping data: rdma-ping-").count(),
                 10,
                 "{output}"
             );
-            server.finish();
         }
         Ok(())
     })

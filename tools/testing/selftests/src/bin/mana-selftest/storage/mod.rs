@@ -38,7 +38,7 @@ fn try_run(line: &str) -> Result<(), String> {
 
 /// Whether the device has the two feature bits that the kernel's RC QPs need.
 fn has_kernel_rc() -> bool {
-    const BITS: u64 = 1 << 9 | 1 << 14;
+    const BITS: u64 = (1 << 9) | (1 << 14);
     Adapter::first().setting("features") & BITS == BITS
 }
 

@@ -3,7 +3,7 @@
 //! An NFS server on the second adapter, and its client on the first.
 
 use super::try_run;
-use selftests::machine::{ADDRESS, PEER_ADDRESS, read};
+use selftests::machine::{ADDRESS, PEER_ADDRESS, list, read};
 use selftests::process::{Program, run};
 use std::{fs, path::Path};
 
@@ -16,6 +16,13 @@ pub struct Nfs {
     pub server: &'static Path,
     pub client: &'static Path,
     _daemons: [Program; 2],
+}
+
+fn has_open(program: &Program, file: &str) -> bool {
+    let directory = format!("/proc/{}/fd", program.id());
+    let target = |fd| fs::read_link(format!("{directory}/{fd}")).ok();
+    let mut targets = list(&directory).into_iter().filter_map(target);
+    targets.any(|target| target.to_string_lossy().contains(file))
 }
 
 fn is_mounted() -> bool {
@@ -39,10 +46,15 @@ impl Nfs {
         run(&format!("exportfs -i -o {options} {ADDRESS}:{SERVER}"));
         run(&format!("mount -t rpc_pipefs sunrpc {PIPES}"));
         // The second tells the server that no client has state, which spares it a grace period.
-        let daemons = [
+        let mut daemons = [
             Program::start("rpc.mountd --foreground -N 2 -N 3"),
             Program::start(&format!("nfsdcld --foreground --pipefsdir {PIPES}")),
         ];
+        // The server would refuse the client without the first, and wait only a second for the other.
+        // Each starts to watch a directory as it gets ready.
+        for daemon in &mut daemons {
+            daemon.wait_until("listening", |it| has_open(it, "inotify"));
+        }
         run("rpc.nfsd -N 3 --rdma=20049 4");
         let nfs = Self {
             server: Path::new(SERVER),

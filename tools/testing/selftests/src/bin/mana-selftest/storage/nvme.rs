@@ -3,7 +3,7 @@
 //! An NVMe target on the second adapter, and its host on the first.
 
 use super::try_run;
-use selftests::machine::{Driver, PEER_ADDRESS, list, read, write};
+use selftests::machine::{Adapter, Driver, PEER_ADDRESS, list, read, write};
 use selftests::process::{Program, run};
 use selftests::wait_for;
 use std::{fs, path::Path, path::PathBuf};
@@ -54,6 +54,10 @@ impl Target {
             ("addr_trsvcid", "4420"),
         ];
         configure(PORT, &port);
+        // With one SGE for data, 1 MiB takes 256 requests, and nvmet counts them in a byte.
+        if Adapter::second().setting("max_send_sge") < 3 {
+            write(format!("{PORT}/param_mdts"), "7");
+        }
         std::os::unix::fs::symlink(SUBSYSTEM, format!("{PORT}/subsystems/{NAME}"))
             .expect("the port listens");
         Self {
