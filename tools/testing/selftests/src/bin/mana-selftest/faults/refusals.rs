@@ -125,6 +125,9 @@ fn queue_ids_out_of_range_or_in_use_are_errors() -> Outcome {
     for value in [1 << 24, u32::MAX, owner.number()] {
         refused(Id::Queue, value, &|| session.rc_qp(2).map(drop))?;
         refused(Id::Queue, value, &|| uc_qp(context))?;
+    }
+    // An Ethernet queue may have the id of a RoCE one.
+    for value in [1 << 24, u32::MAX] {
         refused(Id::Queue, value, &|| port.steer(&queues).map(drop))?;
     }
     refused(Id::Queue, 1 << 24, &|| {
