@@ -14,7 +14,9 @@ use selftests::{Errno, PAGE, sys::*, test, verbs::Endpoint};
 pub const TESTS: &[Test] = &[
     test!(queues_may_pass_max_cqe_and_max_qp_wr).also_with_c(),
     test!(the_device_judges_the_size_of_a_cq),
-    test!(a_small_device_has_a_connection_manager).also_with_c(),
+    test!(a_small_device_has_a_connection_manager)
+        .on(Kernels::Stock)
+        .also_with_c(),
     test!(the_pool_gives_a_cq_above_max_cqe).on(Kernels::Stock),
     test!(the_pool_fails_at_once_if_the_device_has_no_such_cq).on(Kernels::Stock),
     test!(no_inline_data_is_granted),

@@ -15,6 +15,9 @@ pub const TESTS: &[Test] = &[test!(the_suite_passes_wherever_it_does_with_c)
 /// Its table explains each failure. A row starts with a test's name and a part of its error.
 const MANUAL: &str = include_str!("../../../../../../Documentation/pyverbs.rst");
 
+/// It passes only where the device refuses a CQ above `max_cqe`.
+const LARGE_CQ: &str = "CQAPITest.test_create_cq_bad_flow";
+
 /// Each test's verdict and the reason for it, by name.
 type Results = BTreeMap<String, (String, String)>;
 
@@ -57,8 +60,27 @@ fn explained() -> Vec<(&'static str, &'static str)> {
     rows.map(|literals| (literals[0], literals[2])).collect()
 }
 
+/// The tests that draw a number of SGEs from 1 to half of `max_sge`, on a device where that is 1.
+fn cannot_draw_their_input(results: &Results) -> Outcome<Vec<String>> {
+    let names = results
+        .iter()
+        .filter(|(_, (_, reason))| reason.contains("empty range in randint(1, 0)"));
+    let names: Vec<_> = names.map(|(name, _)| name.clone()).collect();
+    let attributes = Context::open(&ADAPTER.rdma_device())?.query_device()?;
+    assert_eq!(
+        names.is_empty(),
+        attributes.orig_attr.max_sge > 1,
+        "{names:#?}"
+    );
+    Ok(names)
+}
+
 fn the_suite_passes_wherever_it_does_with_c() -> Outcome {
-    let (theirs, ours) = (run_suite(Driver::C)?, run_suite(Driver::Rust)?);
+    let (mut theirs, mut ours) = (run_suite(Driver::C)?, run_suite(Driver::Rust)?);
+    let undrawable = cannot_draw_their_input(&ours)?;
+    for results in [&mut theirs, &mut ours] {
+        results.retain(|name, _| !undrawable.contains(name));
+    }
     let (their_passes, our_passes) = (
         with_verdict(&theirs, "passed"),
         with_verdict(&ours, "passed"),
@@ -78,8 +100,14 @@ fn the_suite_passes_wherever_it_does_with_c() -> Outcome {
         .iter()
         .filter(|name| !rows.iter().any(|row| fits(name, *row)));
     let unexplained: Vec<_> = unexplained.map(|name| (name, &ours[*name].1)).collect();
+    let limits_cqs = ADAPTER.setting("max_cq_entries") < u32::MAX.into();
+    assert_eq!(
+        our_passes.iter().any(|name| name.ends_with(LARGE_CQ)),
+        limits_cqs
+    );
     let stale: Vec<_> = rows
         .iter()
+        .filter(|row| !(limits_cqs && row.0 == LARGE_CQ))
         .filter(|row| !failures.iter().any(|name| fits(name, **row)))
         .collect();
     assert!(
