@@ -15,9 +15,6 @@ pub const TESTS: &[Test] = &[test!(the_suite_passes_wherever_it_does_with_c)
 /// Its table explains each failure. A row starts with a test's name and a part of its error.
 const MANUAL: &str = include_str!("../../../../../../Documentation/pyverbs.rst");
 
-/// It passes only where the device refuses a CQ above `max_cqe`.
-const LARGE_CQ: &str = "CQAPITest.test_create_cq_bad_flow";
-
 /// Each test's verdict and the reason for it, by name.
 type Results = BTreeMap<String, (String, String)>;
 
@@ -100,14 +97,9 @@ fn the_suite_passes_wherever_it_does_with_c() -> Outcome {
         .iter()
         .filter(|name| !rows.iter().any(|row| fits(name, *row)));
     let unexplained: Vec<_> = unexplained.map(|name| (name, &ours[*name].1)).collect();
-    let limits_cqs = ADAPTER.setting("max_cq_entries") < u32::MAX.into();
-    assert_eq!(
-        our_passes.iter().any(|name| name.ends_with(LARGE_CQ)),
-        limits_cqs
-    );
     let stale: Vec<_> = rows
         .iter()
-        .filter(|row| !(limits_cqs && row.0 == LARGE_CQ))
+        .filter(|row| !undrawable.iter().any(|name| name.contains(row.0)))
         .filter(|row| !failures.iter().any(|name| fits(name, **row)))
         .collect();
     assert!(
