@@ -179,12 +179,18 @@ fn ucmatose() -> Outcome {
 
 /// Starts the server of one of perftest's programs, and then its client.
 fn start_perftest(host: &Host, line: &str) -> Outcome<[Program; 2]> {
+    // With -R the two shake hands first, and only then does the server listen for the real
+    // connection. On a CPU of its own, which the host may stall, it can be too late for the client.
+    let has_manager = line.contains("-R");
+    let pin = if has_manager { "taskset -c 0" } else { "" };
     let line_for = |host: &Host| {
         let (address, device) = (host.addresses[0], host.device_options("-x")?);
-        Outcome::Ok(format!("{line} -F --bind_source_ip {address} {device}"))
+        Outcome::Ok(format!(
+            "{pin} {line} -F --bind_source_ip {address} {device}"
+        ))
     };
     let mut server = Program::start(&line_for(host)?);
-    match line.contains("-R") {
+    match has_manager {
         true => wait_for_cm_listener(&mut server),
         false => wait_for_tcp_listener(&mut server, PORT),
     }
