@@ -29,6 +29,7 @@ serve() {
 		${PORTS:+--ports "$PORTS"} || touch /tmp/model-failed &
 	export_directory root /guest --cache always "${access[@]}"
 	export_directory host /host --cache auto
+	virtio virtio-serial-pci
 	for socket in "${sockets[@]}"; do
 		for ((n = 0; n < 1000; n++)); do
 			[ -S "$socket" ] && break
@@ -40,7 +41,15 @@ serve() {
 export_directory() {
 	/usr/libexec/virtiofsd --socket-path "/tmp/$1" --shared-dir "$2" --sandbox none \
 		--no-announce-submounts --inode-file-handles=never --log-level error "${@:3}" &
-	devices+=(-chardev "socket,id=$1,path=/tmp/$1" -device "vhost-user-fs-pci,chardev=$1,tag=$1")
+	devices+=(-chardev "socket,id=$1,path=/tmp/$1")
+	virtio "vhost-user-fs-pci,chardev=$1,tag=$1"
+}
+
+# The guest can sleep only if its virtio devices keep their state, which takes a PCIe port.
+virtio() {
+	local port=port${#devices[@]}
+	devices+=(-device "pcie-root-port,id=$port,chassis=${#devices[@]},hotplug=off"
+		-device "$1,bus=$port,x-pcie-pm-no-soft-reset=on")
 }
 
 # /dev/kvm can exist without hardware support, and then runs only kernels that were built for it.
@@ -74,11 +83,14 @@ qemu() {
 	local emulator cmdline
 	if [ "$KERNEL" = arm64 ]; then arm64; else x86_64; fi
 	cmdline+=" loglevel=5 panic=-1 oops=panic log_buf_len=4M mitigations=off"
+	# TCG does not see virtiofsd write to a page, and would keep its translation of the code that was
+	# there before. Clearing the page drops that. Debian's kernel does so by default.
+	cmdline+=" init_on_alloc=1"
 	[ "$POLICY" = inherit ] || emulator=(chrt --batch 0 "${emulator[@]}")
 	exec "${emulator[@]}" -nodefaults -display none -no-reboot -smp "$CPUS" \
 		-m 4G -M memory-backend=ram -object memory-backend-memfd,id=ram,size=4G,share=on \
 		-kernel /kernel/vmlinuz -serial file:/tmp/console "${devices[@]}" \
-		-device virtio-serial-pci -chardev socket,id=simctl,path=/tmp/simctl \
+		-chardev socket,id=simctl,path=/tmp/simctl \
 		-device virtserialport,chardev=simctl,name=simctl "$@" \
 		-append "$cmdline root=root rootfstype=virtiofs init=/usr/local/sbin/init ${SYSTEM:+rw SYSTEM=1}"
 }
