@@ -75,6 +75,16 @@ impl Sim {
         })
     }
 
+    /// Gives `fault` to the next `count` commands that are called `command`.
+    pub fn spoil(self, command: &str, count: u64, fault: Fault) -> Result<()> {
+        self.inject(Injection {
+            command: Some(command.into()),
+            nth: 1,
+            count,
+            fault,
+        })
+    }
+
     pub fn inject(self, injection: Injection) -> Result<()> {
         self.call(Request::Inject(injection))
     }

@@ -69,6 +69,8 @@ pub struct Stats {
     pub injected: u64,
     /// Completion events that a nearly full EQ has replaced with a throttle event.
     pub throttled: u64,
+    /// Function-level resets through the configuration space.
+    pub function_resets: u64,
 }
 
 /// The ids of the live queues, in ascending order.
@@ -140,6 +142,7 @@ pub enum FieldKind {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Injection {
     /// Counts and hits only this command, named as in [`Stats::commands`] or by its opcode.
+    /// mana.ko's periodic `query_gf_stat` is hit only if it is named.
     pub command: Option<String>,
     /// The first to hit, counted from now and from 1. 0 cancels.
     pub nth: u64,
@@ -148,7 +151,7 @@ pub struct Injection {
     pub fault: Fault,
 }
 
-/// What becomes of a command that is hit. It is never carried out.
+/// What becomes of a command that is hit. It is not carried out, unless its variant says so.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Fault {
     /// The reply has an error status.
@@ -156,8 +159,15 @@ pub enum Fault {
     /// No reply comes. See [`Event::command_timeout`].
     Silence,
     /// The same, and quickly: once the next command is to be hit, the device cuts mana.ko's
-    /// time-out to 2 ms, and ignores the periodic query too.
+    /// time-out to 100 ms, and ignores the periodic query too.
     TimeOut,
+    /// It is carried out, and no reply comes.
+    Lost,
+    /// It is carried out, and its reply comes just before that of the next command.
+    Late,
+    /// The device reads it only when the next command has taken its place in mana.ko's one buffer,
+    /// and so carries that one out twice.
+    Doubled,
     /// The reply reports success, but has only this many bytes.
     Short(u32),
 }

@@ -47,6 +47,12 @@ enum Action {
     Fail(Target),
     /// Leave the Nth command from now unanswered
     Ignore(Target),
+    /// Carry out the Nth command from now, and lose its reply
+    Lose(Target),
+    /// Carry out the Nth command from now, and answer it only when the next one comes
+    Late(Target),
+    /// Read the Nth command from now too late, and so run the next one twice
+    Double(Target),
     /// Answer the Nth command from now with success, in only BYTES bytes
     Short {
         #[command(flatten)]
@@ -177,6 +183,9 @@ fn run(sim: Sim, action: Action) -> io::Result<()> {
         Action::Trace(_) => show(sim.stop_trace()?),
         Action::Fail(target) => sim.inject(target.with(Fault::Refuse)),
         Action::Ignore(target) => sim.inject(target.with(Fault::Silence)),
+        Action::Lose(target) => sim.inject(target.with(Fault::Lost)),
+        Action::Late(target) => sim.inject(target.with(Fault::Late)),
+        Action::Double(target) => sim.inject(target.with(Fault::Doubled)),
         Action::Short { target, bytes } => sim.inject(target.with(Fault::Short(bytes))),
         Action::Forge { id, value } => sim.forge(id, value),
         Action::Delay { microseconds } => sim.delay(microseconds),

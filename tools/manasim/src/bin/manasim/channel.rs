@@ -3,7 +3,7 @@
 //! The command channel (HWC), and its set-up through the mailbox.
 
 use crate::agenda::Work;
-use crate::commands::Device;
+use crate::commands::{Device, Response};
 use crate::fields::{bits, quad, word};
 use crate::function::Function;
 use crate::keys::{LOCAL_READ, LOCAL_WRITE, Mr};
@@ -13,7 +13,7 @@ use crate::ring::WorkQueue;
 use crate::settings::CQ_IDS;
 use manasim::Event;
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// The id of the channel's EQ, and of its CQ.
 pub const CHANNEL: u32 = 0;
@@ -38,6 +38,8 @@ pub struct Channel {
     requests: WorkQueue,
     buffers: WorkQueue,
     replies: VecDeque<(Instant, Vec<u8>)>,
+    /// What the last request has left for the next one.
+    leftover: Response,
     /// A reset request is on its way to mana.ko.
     pub resetting: bool,
 }
@@ -83,6 +85,7 @@ impl Function {
             requests: WorkQueue::new(QUEUE, sq),
             buffers: WorkQueue::new(QUEUE, rq),
             replies: VecDeque::new(),
+            leftover: Response::None,
             resetting: false,
         });
 
@@ -116,12 +119,30 @@ impl Function {
         let request = self.core.gather(Device::Channel.pd(), &sges, LOCAL_READ);
         let request = request.map_err(|denied| format!("a bad buffer: {denied:?}"))?;
 
-        if let (Some((reply, delay)), Some(channel)) = (self.execute(&request), &mut self.channel) {
+        match std::mem::replace(&mut channel.leftover, Response::None) {
+            Response::Withheld(reply) => self.follow(Response::After(Duration::ZERO, reply)),
+            Response::Unread => {
+                let first = self.execute(&request);
+                self.follow(first);
+            }
+            _ => {}
+        }
+        let response = self.execute(&request);
+        self.follow(response);
+        Ok(())
+    }
+
+    fn follow(&mut self, response: Response) {
+        let Some(channel) = &mut self.channel else {
+            return;
+        };
+        if let Response::After(delay, reply) = response {
             let due = Instant::now() + delay;
             channel.replies.push_back((due, reply));
             self.core.agenda.at(due, Work::Reply);
+        } else {
+            channel.leftover = response;
         }
-        Ok(())
     }
 
     pub fn take_buffers(&mut self, position: u32) -> Result<(), String> {

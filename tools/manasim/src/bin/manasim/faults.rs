@@ -31,6 +31,11 @@ impl Faults {
         }
     }
 
+    pub fn names(&self, command: &str) -> bool {
+        let injection = self.injection.as_ref();
+        injection.is_some_and(|it| it.command.as_deref() == Some(command))
+    }
+
     /// Tells whether the next command is to time out.
     pub fn time_out_is_due(&self) -> bool {
         let is_due = |it: &Injection| it.nth == 1 && it.count > 0;

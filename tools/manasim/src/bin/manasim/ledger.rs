@@ -35,7 +35,7 @@ struct Entry {
     bytes: u64,
     parents: Vec<u64>,
     children: u32,
-    /// The device refused to destroy it, which is no fault of the client's.
+    /// The device refused to destroy it or never named it, which is no fault of the client's.
     stranded: bool,
     stranded_children: u32,
 }
@@ -50,6 +50,8 @@ pub struct Ledger {
     /// By kind, so that a repeated destroy hits the next such object.
     reusable: [Vec<u64>; KINDS],
     pub dma_bytes: u64,
+    /// The handle that was last given out.
+    pub newest: Option<u64>,
 }
 
 impl Ledger {
@@ -74,6 +76,7 @@ impl Ledger {
             stranded_children: 0,
         };
         self.entries.insert(handle, entry);
+        self.newest = Some(handle);
         handle
     }
 
@@ -131,7 +134,7 @@ impl Ledger {
         Ok(id)
     }
 
-    /// Notes that the client asked to destroy an object, and the device would not.
+    /// Notes that the client cannot be blamed for leaving an object behind.
     pub fn strand(&mut self, handle: u64) {
         if let Some(entry) = self.entries.get_mut(&handle).filter(|e| !e.stranded) {
             entry.stranded = true;

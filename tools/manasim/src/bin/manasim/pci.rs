@@ -11,12 +11,17 @@ use std::path::Path;
 use vfio_bindings::bindings::vfio::*;
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion};
 
-const CONFIG_SIZE: usize = 256;
+const CONFIG_SIZE: usize = 4096;
+const COMMAND: usize = 4;
+const MEMORY_ENABLE: u8 = 1 << 1;
 const MSIX_CAPABILITY: usize = 0x40;
+const EXPRESS_CAPABILITY: usize = 0x50;
+/// The upper byte of the device control register, whose top bit starts a function-level reset.
+const START_RESET: usize = EXPRESS_CAPABILITY + 9;
 /// QEMU itself emulates the MSI-X table and its pending bits, which are all that this BAR holds.
 const MSIX_BAR: u32 = VFIO_PCI_BAR4_REGION_INDEX;
 /// The command register, and the byte with MSI-X's enable and mask bits.
-const WRITABLE: [usize; 3] = [4, 5, MSIX_CAPABILITY + 3];
+const WRITABLE: [usize; 3] = [COMMAND, COMMAND + 1, MSIX_CAPABILITY + 3];
 
 struct Backend<'a> {
     shared: &'a Shared,
@@ -78,9 +83,14 @@ fn config_space() -> [u8; CONFIG_SIZE] {
         (0x10, 0x0000_000c), // BAR0 is 64-bit and prefetchable
         (0x2c, 0x00b9_1414), // subsystem
         (0x34, MSIX_CAPABILITY as u32),
-        (MSIX_CAPABILITY, ((VECTORS - 1) << 16) | 0x11),
+        (
+            MSIX_CAPABILITY,
+            ((VECTORS - 1) << 16) | ((EXPRESS_CAPABILITY as u32) << 8) | 0x11,
+        ),
         (MSIX_CAPABILITY + 4, MSIX_BAR),
         (MSIX_CAPABILITY + 8, 0x1000 | MSIX_BAR),
+        (EXPRESS_CAPABILITY, 0x0002_0010), // an endpoint
+        (EXPRESS_CAPABILITY + 4, 1 << 28), // has a function-level reset
     ] {
         config[offset..offset + 4].copy_from_slice(&u32::to_le_bytes(word));
     }
@@ -92,11 +102,28 @@ impl Backend<'_> {
         self.shared
             .with(|network| action(&mut network.functions[self.adapter]))
     }
+
+    fn decodes_memory(&self) -> bool {
+        self.config[COMMAND] & MEMORY_ENABLE != 0
+    }
+
+    fn write_config(&mut self, at: usize, byte: u8) {
+        if WRITABLE.contains(&at) {
+            self.config[at] = byte;
+        } else if at == START_RESET && byte & 0x80 != 0 {
+            self.config = config_space();
+            self.function(|function| {
+                function.reset();
+                function.core.stats.function_resets += 1;
+            });
+        }
+    }
 }
 
 impl ServerBackend for Backend<'_> {
     fn region_read(&mut self, region: u32, offset: u64, data: &mut [u8]) -> Result<()> {
         match region {
+            VFIO_PCI_BAR0_REGION_INDEX if !self.decodes_memory() => data.fill(0xff),
             VFIO_PCI_BAR0_REGION_INDEX => self.function(|f| f.read_bar(offset, data)),
             VFIO_PCI_CONFIG_REGION_INDEX => {
                 let bytes = self
@@ -111,11 +138,12 @@ impl ServerBackend for Backend<'_> {
 
     fn region_write(&mut self, region: u32, offset: u64, data: &[u8]) -> Result<()> {
         match region {
-            VFIO_PCI_BAR0_REGION_INDEX => self.function(|f| f.write_bar(offset, data)),
+            VFIO_PCI_BAR0_REGION_INDEX if self.decodes_memory() => {
+                self.function(|f| f.write_bar(offset, data))
+            }
             VFIO_PCI_CONFIG_REGION_INDEX => (offset as usize..)
                 .zip(data)
-                .filter(|(at, _)| WRITABLE.contains(at))
-                .for_each(|(at, &byte)| self.config[at] = byte),
+                .for_each(|(at, &byte)| self.write_config(at, byte)),
             _ => {}
         }
         Ok(())

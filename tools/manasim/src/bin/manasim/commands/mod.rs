@@ -27,7 +27,8 @@ const NO_QUEUE_RESOURCES: u32 = 0xc000_009a;
 const UNSUPPORTED: u32 = u32::MAX;
 /// The pages before it are those of the devices.
 const FIRST_USER_DOORBELL: u32 = 4;
-/// mana.ko sends it every two seconds, so it is never counted, traced, delayed or failed.
+/// mana.ko sends it every two seconds, so it is never counted, traced or delayed, and is failed
+/// only by name.
 const PERIODIC: &str = "query_gf_stat";
 
 /// The device that a command is addressed to.
@@ -105,6 +106,16 @@ impl Default for Objects {
             queue_ids: Default::default(),
         }
     }
+}
+
+/// What the device does about a request, besides carrying it out.
+pub enum Response {
+    None,
+    After(Duration, Vec<u8>),
+    /// This reply waits for the next request.
+    Withheld(Vec<u8>),
+    /// It reads the request's buffer once more, when the next request is there.
+    Unread,
 }
 
 struct Command {
@@ -280,12 +291,11 @@ impl Function {
     /// mana.ko reads its time-out as it sends, so this must reach it before the command is sent.
     pub fn hasten_time_out(&mut self) {
         if self.faults.time_out_is_due() && self.channel.is_some() {
-            self.core.raise(CHANNEL, [Event::command_timeout(2)]);
+            self.core.raise(CHANNEL, [Event::command_timeout(100)]);
         }
     }
 
-    /// Returns the reply, if there is to be one, and how long it is to take.
-    pub fn execute(&mut self, message: &[u8]) -> Option<(Vec<u8>, Duration)> {
+    pub fn execute(&mut self, message: &[u8]) -> Response {
         let mut reader = Reader::new(message);
         let mut header: Header = reader.structure();
         if !self.core.settings.echoes_activity && header.device != Device::Ethernet as u16 {
@@ -296,18 +306,27 @@ impl Function {
             self.core
                 .violate(format!("there is no command {:#x}", header.opcode));
             let reply = encode(&header, &Reply::with_status(UNSUPPORTED), REPLY_HEADER);
-            return Some((reply, Duration::ZERO));
+            return Response::After(Duration::ZERO, reply);
         };
         let counted = command.name != PERIODIC;
-        let fault = counted.then(|| self.faults.strike(command.name)).flatten();
+        let may_be_hit = counted || self.faults.names(command.name);
+        let fault = may_be_hit
+            .then(|| self.faults.strike(command.name))
+            .flatten();
+        self.core.stats.injected += u64::from(fault.is_some());
 
-        let outcome = (command.run)(self, &mut reader, &header, fault.is_none());
+        let carry_out = matches!(fault, None | Some(Fault::Lost | Fault::Late));
+        self.ledger.newest = None;
+        let outcome = (command.run)(self, &mut reader, &header, carry_out);
+        if let (Some(unheard_of), Some(_)) = (self.ledger.newest, fault) {
+            self.ledger.strand(unheard_of);
+        }
         if let Err(Refusal::Violation(text) | Refusal::BadHandle(text)) = &outcome {
             self.core.violate(format!("{}: {text}", command.name));
         }
         let answer = match (outcome, fault) {
+            (_, Some(Fault::Silence | Fault::TimeOut | Fault::Lost | Fault::Doubled)) => None,
             (Ok(reply), _) => Some((reply, command.reply_size as usize)),
-            (_, Some(Fault::Silence | Fault::TimeOut)) => None,
             (_, Some(Fault::Short(size))) => {
                 Some((Reply::default(), size.min(command.reply_size - 1) as usize))
             }
@@ -318,8 +337,17 @@ impl Function {
         let bytes = answer
             .as_ref()
             .map(|(reply, size)| encode(&header, reply, *size));
+        let response = match (bytes, fault) {
+            (_, Some(Fault::Doubled)) => Response::Unread,
+            (Some(bytes), Some(Fault::Late)) => Response::Withheld(bytes),
+            (Some(bytes), _) if counted => Response::After(self.faults.delay, bytes),
+            (Some(bytes), _) if !self.faults.time_out_is_due() => {
+                Response::After(Duration::ZERO, bytes)
+            }
+            _ => Response::None,
+        };
         if !counted {
-            return (!self.faults.time_out_is_due()).then_some((bytes?, Duration::ZERO));
+            return response;
         }
         if fault.is_none() {
             self.hasten_time_out();
@@ -327,7 +355,6 @@ impl Function {
 
         let stats = &mut self.core.stats;
         stats.total += 1;
-        stats.injected += u64::from(fault.is_some());
         count(&mut stats.commands, command.name);
         if let Some(trace) = &mut self.trace {
             trace.push(Traced {
@@ -337,6 +364,6 @@ impl Function {
                 reply: answer.map(|(reply, _)| reply.fields).unwrap_or_default(),
             });
         }
-        Some((bytes?, self.faults.delay))
+        response
     }
 }

@@ -95,7 +95,10 @@ impl Bench {
             ACTIVITY
         ]);
         request.extend(body);
-        self.with(|function| function.execute(&request).unwrap().0)
+        match self.with(|function| function.execute(&request)) {
+            crate::commands::Response::After(_, reply) => reply,
+            _ => panic!("no reply"),
+        }
     }
 
     /// The reply to a command that must succeed.
