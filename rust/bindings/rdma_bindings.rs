@@ -21,7 +21,7 @@
 // By name, because the kernel's bindings have empty placeholders for some types that we need whole.
 use kernel::bindings::{
     auxiliary_device, device, dma_pool, module, ratelimit_state, scatterlist, sg_table,
-    vm_area_struct, xarray,
+    vm_area_struct, workqueue_struct, xarray,
 };
 
 include!(concat!(env!("GENERATED"), "/bindings.rs"));

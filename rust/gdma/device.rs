@@ -2,16 +2,17 @@
 
 //! A bound GDMA device, and its command channel.
 
-use crate::reply::ReplyBuffers;
+use crate::ReplyBuffer;
 use kernel::{
     container_of,
     device::Bound,
     error::to_result,
     prelude::*,
     sync::{
-        atomic::{AtomicFlag, Relaxed},
+        atomic::{Atomic, Relaxed},
         Arc, Completion,
     },
+    time::Msecs,
 };
 use kernel_ext::BoundDevice;
 use rdma_bindings as bindings;
@@ -36,11 +37,7 @@ pub enum Kind {
 #[derive(Clone)]
 pub struct Device(Arc<Inner>);
 
-#[pin_data(PinnedDrop)]
 struct Inner {
-    #[pin]
-    replies: ReplyBuffers,
-    timed_out: AtomicFlag,
     auxiliary: *mut bindings::mana_adev,
     released: Arc<Completion>,
 }
@@ -50,9 +47,8 @@ unsafe impl Send for Inner {}
 // SAFETY: Those functions do their own locking.
 unsafe impl Sync for Inner {}
 
-#[pinned_drop]
-impl PinnedDrop for Inner {
-    fn drop(self: Pin<&mut Self>) {
+impl Drop for Inner {
+    fn drop(&mut self) {
         self.released.complete_all();
     }
 }
@@ -77,14 +73,12 @@ impl Device {
         // SAFETY: mana.ko embeds each of its auxiliary devices in a `mana_adev`.
         let auxiliary = unsafe { container_of!(auxiliary, bindings::mana_adev, adev) };
         let awaited = released.clone();
-        let inner = try_pin_init!(Inner {
-            replies <- ReplyBuffers::new(),
-            timed_out: AtomicFlag::new(false),
+        let inner = Inner {
             auxiliary,
             released,
-        });
+        };
         // INVARIANT: By the caller's promise.
-        Ok((Self(Arc::pin_init(inner, GFP_KERNEL)?), Unbind(awaited)))
+        Ok((Self(Arc::new(inner, GFP_KERNEL)?), Unbind(awaited)))
     }
 
     #[inline]
@@ -110,6 +104,12 @@ impl Device {
     pub fn id(&self) -> u32 {
         // SAFETY: By the type invariant. Both members of the union are plain bits.
         unsafe { (*self.raw()).dev_id.__bindgen_anon_1.as_uint32 }
+    }
+
+    /// Returns the [`Device::id`] of the function's Ethernet device, which outlasts both.
+    pub fn ethernet_id(&self) -> u32 {
+        // SAFETY: As in `id`.
+        unsafe { (*self.context()).mana.dev_id.__bindgen_anon_1.as_uint32 }
     }
 
     /// Returns the device's type, which is the low half of its id.
@@ -153,29 +153,40 @@ impl Device {
         unsafe { (*self.channel()).max_req_msg_size as usize }
     }
 
-    #[inline]
-    fn timeout(&self) -> u32 {
-        // SAFETY: By the type invariant. mana.ko writes this field without a lock.
-        unsafe { (&raw const (*self.channel()).hwc_timeout).read_volatile() }
+    fn timeout_field(&self) -> &Atomic<Msecs> {
+        // SAFETY: By the type invariant. mana.ko accesses the field as a whole word.
+        unsafe { Atomic::from_ptr(&raw mut (*self.channel()).hwc_timeout) }
     }
 
-    /// Tells whether this device has seen that a command of the function timed out. Its reply may
-    /// still come, and mana.ko would take that for the reply to a later command.
-    #[inline]
-    pub fn has_timed_out(&self) -> bool {
-        // mana.ko shortens its timeout after one, but the device can set it again.
-        if self.timeout() <= 1 {
-            self.0.timed_out.store(true, Relaxed);
+    /// Returns how long mana.ko waits for a reply, unless it has given up waiting: it cuts that to
+    /// 1 ms after anyone's time-out, and to nothing when it starts to reset the function.
+    pub fn timeout(&self) -> Option<Msecs> {
+        Some(self.timeout_field().load(Relaxed)).filter(|&timeout| timeout > 1)
+    }
+
+    /// Sets that time. Fails with `ENODEV` if mana.ko is resetting the function.
+    pub fn set_timeout(&self, timeout: Msecs) -> Result {
+        let mut old = 1;
+        while old != 0 {
+            match self.timeout_field().cmpxchg(old, timeout, Relaxed) {
+                Ok(_) => return Ok(()),
+                Err(found) => old = found,
+            }
         }
-        self.0.timed_out.load(Relaxed)
+        Err(ENODEV)
     }
 
-    /// Tells whether mana.ko is resetting the function. It then waits for no reply, and frees its
-    /// own DMA memory without one.
-    pub fn is_resetting(&self) -> bool {
-        // SAFETY: By the type invariant. mana.ko changes the flags atomically.
-        let flags = unsafe { (&raw const (*self.context()).flags).read_volatile() };
-        self.timeout() == 0 && flags & (1 << bindings::GC_IN_SERVICE) != 0
+    /// Forgets the wake-up of a reply that was one too many. Each later caller would otherwise
+    /// return before its own reply.
+    pub fn forget_replies(&self) {
+        let channel = self.channel();
+        // SAFETY: By the type invariant the channel is set up, with one caller's context. Nobody
+        // waits on that without the semaphore.
+        unsafe {
+            bindings::down(&raw mut (*channel).sema);
+            bindings::reinit_completion(&raw mut (*(*channel).caller_ctx).comp_event);
+            bindings::up(&raw mut (*channel).sema);
+        }
     }
 
     /// Returns the id of the command channel's own CQ.
@@ -189,12 +200,11 @@ impl Device {
     ///
     /// If the device reports a failure, `reply` has its header.
     #[inline]
-    pub fn send(&self, request: &[u8], reply: &mut [u8]) -> Result {
+    pub fn send(&self, request: &[u8], reply: &mut [u8], buffer: &mut ReplyBuffer) -> Result {
         let (request_len, reply_len) = (request.len().try_into()?, reply.len().try_into()?);
-        let mut buffer = self.0.replies.lock();
         // SAFETY: By the type invariant. `request` is only read during the call, and `bytes` stays
         // valid for `reply_len` bytes until the call returns, which is all that mana.ko asks. As it
-        // can write later all the same, `bytes` is kept until unbind, or for good after a timeout.
+        // can write later all the same, `bytes` is kept for good after a time-out.
         let result = buffer.lend(reply, |bytes| unsafe {
             let request = request.as_ptr().cast();
             to_result(bindings::mana_gd_send_request(
@@ -205,13 +215,7 @@ impl Device {
                 bytes,
             ))
         });
-        if result == Err(ETIMEDOUT) {
-            self.0.timed_out.store(true, Relaxed);
-        }
-        // What ended the wait may have been the late reply to another command.
-        if self.has_timed_out() {
-            buffer.put_at_risk();
-        }
+        buffer.at_risk |= result == Err(ETIMEDOUT) || self.timeout().is_none();
         result
     }
 }

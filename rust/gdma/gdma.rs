@@ -16,6 +16,7 @@ mod eq;
 mod interrupt;
 mod port;
 mod reply;
+mod reset;
 mod trace;
 
 pub use bus::{Driver, Registration};
@@ -25,4 +26,5 @@ pub use doorbell::{Doorbell, UserDoorbell};
 pub use eq::Eq;
 pub use interrupt::{Event, EventHandler};
 pub use port::{Claim, Port};
+pub use reply::ReplyBuffer;
 pub use trace::{trace_event, CommandTrace};

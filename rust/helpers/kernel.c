@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/completion.h>
 #include <linux/cpumask.h>
+#include <linux/device.h>
 #include <linux/dmapool.h>
 #include <linux/kmemleak.h>
 #include <linux/mm.h>
 #include <linux/ratelimit.h>
+#include <linux/sched/mm.h>
+#include <linux/workqueue.h>
 #include <linux/xarray.h>
 
 static const xa_mark_t TYPED_XA_MARK_0 __maybe_unused = XA_MARK_0;
@@ -33,6 +37,41 @@ struct dma_pool *shim_dma_pool_create(const char *name, struct device *dev, size
 unsigned int shim_num_online_cpus(void)
 {
 	return num_online_cpus();
+}
+
+void shim_reinit_completion(struct completion *completion)
+{
+	reinit_completion(completion);
+}
+
+bool shim_device_trylock(struct device *dev)
+{
+	return device_trylock(dev);
+}
+
+void shim_device_unlock(struct device *dev)
+{
+	device_unlock(dev);
+}
+
+unsigned long shim_totalram_pages(void)
+{
+	return totalram_pages();
+}
+
+unsigned int shim_memalloc_noio_save(void)
+{
+	return memalloc_noio_save();
+}
+
+void shim_memalloc_noio_restore(unsigned int flags)
+{
+	memalloc_noio_restore(flags);
+}
+
+struct workqueue_struct *shim_alloc_reclaim_workqueue(const char *name)
+{
+	return alloc_workqueue("%s", WQ_UNBOUND | WQ_MEM_RECLAIM, 0, name);
 }
 
 void shim_kmemleak_not_leak(const void *ptr)

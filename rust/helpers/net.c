@@ -10,6 +10,11 @@ bool shim_netif_running(const struct net_device *dev)
 	return netif_running(dev);
 }
 
+void shim_netif_tx_disable(struct net_device *dev)
+{
+	netif_tx_disable(dev);
+}
+
 void shim_dev_hold(struct net_device *dev)
 {
 	dev_hold(dev);

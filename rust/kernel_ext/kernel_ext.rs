@@ -3,6 +3,7 @@
 //! What the `kernel` crate lacks and this module needs. Nothing here is particular to RDMA.
 
 pub mod dma;
+pub mod memory;
 pub mod net;
 pub mod ratelimit;
 pub mod task;

@@ -76,6 +76,12 @@ impl NetDevice {
         unsafe { field.cast::<u32>().read_volatile() }
     }
 
+    /// Stops the transmit queues, until the device's driver starts them again.
+    pub fn stop_sending(&self) {
+        // SAFETY: The device is live, and the function takes the queues' locks itself.
+        unsafe { bindings::netif_tx_disable(self.as_raw()) };
+    }
+
     /// Returns the current Ethernet address.
     pub fn address(&self) -> MacAddress {
         let mut address = MacAddress::default();

@@ -89,6 +89,12 @@ impl<T: ForeignOwnable> IrqXArray<T> {
         self.find(from, XA_PRESENT)
     }
 
+    /// Returns each index that has a value from the start of the walk to its end.
+    pub fn indices(&self) -> impl Iterator<Item = u32> + '_ {
+        let after = |index: &u32| self.next_index(index.checked_add(1)?);
+        core::iter::successors(self.next_index(0), after)
+    }
+
     /// Returns the first index whose value is marked.
     #[inline]
     pub fn first_marked(&self) -> Option<u32> {

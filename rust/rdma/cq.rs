@@ -6,7 +6,7 @@ use crate::{
     completion::Completions,
     cq_pool,
     details::Details,
-    device::{driver, Device},
+    device::{driver, shared, Device, Shared},
     event::{CqSink, Deferred, Owner, WithSink},
     gate::Gate,
     object::{to_errno, Object},
@@ -96,9 +96,18 @@ unsafe extern "C" fn create_cq<D: Device>(
     bundle: *mut bindings::uverbs_attr_bundle,
 ) -> c_int {
     // SAFETY: By the core's contract.
-    let (device, vectors, attributes, user) = unsafe {
+    let (
+        Shared {
+            driver: device,
+            queue,
+            ..
+        },
+        vectors,
+        attributes,
+        user,
+    ) = unsafe {
         (
-            driver::<D>((*cq).device),
+            shared::<D>((*cq).device),
             (*(*cq).device).num_comp_vectors.unsigned_abs(),
             *attributes,
             User::new(bindings::uverbs_driver_udata(bundle)),
@@ -119,7 +128,7 @@ unsafe extern "C" fn create_cq<D: Device>(
         // Kernel consumers count on the driver to wrap this.
         let vector = attributes.comp_vector.checked_rem(vectors).ok_or(EINVAL)?;
         let vector = vector.try_into()?;
-        let sink = Owner::new::<D>(cq, user.is_some(), Gate::new())?;
+        let sink = Owner::new::<D>(cq, queue, user.is_some(), Gate::new())?;
         let data = stock.add(attributes.cqe, |entries| {
             D::Cq::create(device, &CqInit { entries, vector }, &sink, user.as_ref())
         })?;

@@ -14,7 +14,7 @@ use crate::{
 };
 use core::ptr::NonNull;
 use kernel::{error::to_result, prelude::*};
-use kernel_ext::{net::Notifier, raw_device, BoundDevice};
+use kernel_ext::{memory::ReclaimQueue, net::Notifier, raw_device, BoundDevice};
 use rdma_bindings as bindings;
 
 /// A driver's data for one RDMA device.
@@ -157,6 +157,8 @@ pub struct Config {
 pub(crate) struct Shared<D> {
     pub(crate) driver: D,
     pub(crate) ports: KVec<Port>,
+    /// For the deferred work of QPs and CQs, which storage may wait for.
+    pub(crate) queue: ReclaimQueue,
 }
 
 /// # Safety
@@ -231,8 +233,15 @@ impl<D: Device> Registration<D> {
         let name = kernel::str::CString::try_from_fmt(fmt!("{}_%d", config.name))?;
         let parent = KBox::new(parent, GFP_KERNEL)?;
         let port_count = u32::try_from(config.ports.len())?;
-        let ports = config.ports;
-        let shared = KBox::pin(Shared { driver, ports }, GFP_KERNEL)?;
+        let (ports, queue) = (config.ports, ReclaimQueue::new(c"rdma_flush")?);
+        let shared = KBox::pin(
+            Shared {
+                driver,
+                ports,
+                queue,
+            },
+            GFP_KERNEL,
+        )?;
         let operations = operations(module, &shared)?;
 
         // SAFETY: The size is at least that of an `ib_device`.

@@ -12,7 +12,7 @@ use crate::{
 };
 use core::ops::Deref;
 use kernel::{
-    bindings::work_struct,
+    bindings::{work_struct, workqueue_struct},
     container_of,
     error::to_result,
     new_spinlock_irq,
@@ -24,6 +24,7 @@ use kernel::{
     },
     types::Opaque,
 };
+use kernel_ext::memory::ReclaimQueue;
 use rdma_bindings as bindings;
 
 c_enum! {
@@ -60,7 +61,7 @@ pub type CqSink = Sink<bindings::ib_cq, Gate>;
 /// # Invariants
 ///
 /// `work` is initialised unless `for_user` is set. While `open` holds `true` or `work` is enabled,
-/// `object` is live and its data is initialised.
+/// `object` and `queue` are live, and the object's data is initialised.
 #[pin_data]
 pub struct Sink<C, S> {
     object: Atomic<*mut C>,
@@ -68,6 +69,7 @@ pub struct Sink<C, S> {
     open: SpinLockIrq<bool>,
     #[pin]
     work: Opaque<work_struct>,
+    queue: *mut workqueue_struct,
     serial: Atomic<u32>,
     for_user: bool,
     shared: S,
@@ -108,7 +110,12 @@ unsafe fn init_disabled(slot: *mut work_struct, run: unsafe extern "C" fn(*mut w
 
 impl<C, S> Sink<C, S> {
     /// Makes a closed sink for an object that is under construction.
-    fn new<T: Deferred<C>>(object: *mut C, for_user: bool, shared: S) -> Result<Arc<Self>> {
+    fn new<T: Deferred<C>>(
+        object: *mut C,
+        queue: &ReclaimQueue,
+        for_user: bool,
+        shared: S,
+    ) -> Result<Arc<Self>> {
         // INVARIANT: The sink is closed, and its work is disabled.
         let sink = pin_init!(Self {
             object: Atomic::new(object),
@@ -117,6 +124,7 @@ impl<C, S> Sink<C, S> {
                 // SAFETY: `slot` is the field's own.
                 unsafe { init_disabled(slot, Self::run_deferred::<T>) }
             }),
+            queue: queue.as_raw(),
             serial: Atomic::new(next_serial()),
             for_user,
             shared,
@@ -129,17 +137,17 @@ impl<C, S> Sink<C, S> {
         (!self.for_user).then(|| self.work.get())
     }
 
-    /// Has the object's `run_deferred` called soon, in a context that may sleep. A process works
-    /// its queues itself, so for its objects this does nothing.
+    /// Has the object's `run_deferred` called soon, in a context that may sleep, even if no memory
+    /// is left. A process works its queues itself, so for its objects this does nothing.
     #[inline]
     pub fn defer(&self) {
         let Some(work) = self.work() else { return };
-        // SAFETY: The work is initialised, and is only queued while enabled. The object holds a
-        // reference to the sink until it has disabled the work.
+        // SAFETY: The work is initialised, and the queue is only used while the work is enabled.
+        // The object holds a reference to the sink until it has disabled the work.
         unsafe {
             kernel::bindings::queue_work_on(
                 kernel::bindings::wq_misc_consts_WORK_CPU_UNBOUND as c_int,
-                kernel::bindings::system_dfl_wq,
+                self.queue,
                 work,
             )
         };
@@ -156,7 +164,7 @@ impl<C, S> Sink<C, S> {
     /// # Safety
     ///
     /// The sink has never been open, and its object is initialised. The object must hold a
-    /// reference to the sink, and close it before its data is dropped.
+    /// reference to the sink, and close it before its data or the sink's queue is dropped.
     unsafe fn open(&self) {
         // INVARIANT: By the caller's promise.
         *self.open.lock() = true;
@@ -261,8 +269,13 @@ impl CqSink {
 pub(crate) struct Owner<C, S>(Arc<Sink<C, S>>);
 
 impl<C, S> Owner<C, S> {
-    pub(crate) fn new<T: Deferred<C>>(object: *mut C, for_user: bool, shared: S) -> Result<Self> {
-        Sink::new::<T>(object, for_user, shared).map(Self)
+    pub(crate) fn new<T: Deferred<C>>(
+        object: *mut C,
+        queue: &ReclaimQueue,
+        for_user: bool,
+        shared: S,
+    ) -> Result<Self> {
+        Sink::new::<T>(object, queue, for_user, shared).map(Self)
     }
 }
 
@@ -295,7 +308,7 @@ impl<C, S, T> WithSink<C, S, T> {
     /// # Safety
     ///
     /// As for [`Object::init`]. `sink` is new and was made for `object`, whose data only
-    /// [`WithSink::destroy`] drops.
+    /// [`WithSink::destroy`] drops, and with its device's queue.
     pub(crate) unsafe fn publish(
         object: *mut C,
         sink: Owner<C, S>,
@@ -346,6 +359,7 @@ mod tests {
     struct Consumer {
         qp: KBox<bindings::ib_qp>,
         events: KBox<Atomic<u32>>,
+        queue: ReclaimQueue,
     }
 
     impl Deferred<bindings::ib_qp> for Consumer {
@@ -376,6 +390,7 @@ mod tests {
             Ok(Self {
                 qp: KBox::new(qp, GFP_KERNEL)?,
                 events,
+                queue: ReclaimQueue::new(c"test")?,
             })
         }
     }
@@ -383,7 +398,7 @@ mod tests {
     #[test]
     fn a_handler_runs_only_while_the_sink_is_open() -> Result {
         let mut consumer = Consumer::new()?;
-        let owner = Owner::new::<Consumer>(&raw mut *consumer.qp, false, ())?;
+        let owner = Owner::new::<Consumer>(&raw mut *consumer.qp, &consumer.queue, false, ())?;
         let stray = Arc::clone(&owner);
         assert_eq!(stray.raise(QpEvent::Fatal), None);
         // SAFETY: The sink is new, and is closed below while the QP is still live.
@@ -414,7 +429,7 @@ mod tests {
     #[test]
     fn closing_waits_for_a_running_handler() -> Result {
         let mut consumer = Consumer::new()?;
-        let owner = Owner::new::<Consumer>(&raw mut *consumer.qp, false, ())?;
+        let owner = Owner::new::<Consumer>(&raw mut *consumer.qp, &consumer.queue, false, ())?;
         let (sink, done) = (Arc::clone(&owner), Atomic::new(false));
         let closer = KBox::pin_init(
             Task::new(Closer { sink, done }, kernel::static_lock_class!()),

@@ -5,7 +5,7 @@
 use crate::{
     cq,
     details::Details,
-    device::{driver, Device},
+    device::{driver, shared, Device},
     event::{Deferred, Owner, QpSink, WithSink},
     object::{to_errno, Object},
     pd,
@@ -79,7 +79,7 @@ pub trait Qp<D: Device>: Sized + Send + Sync {
     fn post_recv(&self, chain: &mut RecvChain<'_, D>) -> Result;
 
     /// Does what [`QpSink::defer`] was called for.
-    fn run_deferred(&self, device: &D);
+    fn run_deferred(&self);
 
     /// Describes the QP to an operator.
     fn describe(&self, details: &mut Details) -> Result;
@@ -99,7 +99,7 @@ unsafe fn data<'a, D: Device>(qp: *mut bindings::ib_qp) -> &'a D::Qp {
 impl<D: Device> Deferred<bindings::ib_qp> for D {
     unsafe fn run(qp: *mut bindings::ib_qp) {
         // SAFETY: By the caller's promise, and `create_qp` makes a sink with `D` for its own QP.
-        unsafe { data::<D>(qp).run_deferred(driver((*qp).device)) };
+        unsafe { data::<D>(qp).run_deferred() };
     }
 }
 
@@ -147,7 +147,8 @@ unsafe extern "C" fn create_qp<D: Device>(
             port: attributes.port_num.try_into()?,
         };
         let user = User::new(udata);
-        let sink = Owner::new::<D>(qp, user.is_some(), Default::default())?;
+        let queue = &shared::<D>((*qp).device).queue;
+        let sink = Owner::new::<D>(qp, queue, user.is_some(), Default::default())?;
         let data = D::Qp::create(device, &init, Arc::clone(&sink), user.as_ref())?;
         Data::<D>::publish(qp, sink, data, |data| {
             let info = data.query();

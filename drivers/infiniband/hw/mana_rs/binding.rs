@@ -5,10 +5,10 @@
 use crate::{
     device::Mana,
     hw::{
-        backlog::Drain,
         channel::Channel,
-        events,
         function::{Function, Membership},
+        kept::Release,
+        qp_state::{self, Event},
     },
     wire::queue::GSI_QUEUE,
 };
@@ -25,7 +25,7 @@ struct FlushGsi(Arc<Function>);
 impl Run for FlushGsi {
     fn run(task: &Task<Self>) {
         if let Some(gsi) = task.0.roce_queues.find(GSI_QUEUE) {
-            events::abandon(&gsi);
+            qp_state::report(&gsi, Event::Halt);
         }
     }
 }
@@ -35,7 +35,7 @@ pub(crate) struct Binding {
     // Field order is teardown order.
     _registration: Registration<Mana>,
     flush_gsi: Option<Pin<KBox<Task<FlushGsi>>>>,
-    _drain: Drain,
+    _release: Release,
     _membership: Membership,
 }
 
@@ -53,13 +53,19 @@ impl Binding {
             )?),
             gdma::Kind::Ethernet => None,
         };
-        let channel = Channel::new(device, function.clone())?;
-        let drain = Drain(channel.clone());
+        let channel = Arc::new(
+            Channel {
+                function: function.clone(),
+                device,
+            },
+            GFP_KERNEL,
+        )?;
+        let release = Release(channel.clone());
         let mana = Mana::new(channel.clone())?;
         Ok(Self {
             _registration: Registration::new(module, channel.device.clone(), mana.config()?, mana)?,
             flush_gsi,
-            _drain: drain,
+            _release: release,
             _membership: membership,
         })
     }

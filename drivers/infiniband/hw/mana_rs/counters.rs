@@ -17,6 +17,7 @@ macro_rules! after_own {
             Counter::new(c"events_delivered"),
             Counter::new(c"events_unknown"),
             Counter::new(c"commands_failed"),
+            Counter::new(c"bytes_kept"),
             $(Counter::new($name),)*
         ]
     };
@@ -88,6 +89,7 @@ pub(crate) fn read(device: &Mana, scope: Scope, values: &mut [u64]) -> Result {
         function.events_delivered.get(),
         function.events_unknown.get(),
         function.commands_failed.get(),
+        function.bytes_kept.get(),
     ]);
     if hardware.is_empty() {
         return Ok(());

@@ -2,8 +2,8 @@
 
 //! Posting and polling for the kernel's own QPs. A process does both without the driver.
 //!
-//! Nothing here sleeps or allocates once a queue exists. The locks nest in this order: a CQ's table
-//! of QPs, that CQ's reader, and one side of one QP.
+//! Nothing here sleeps or allocates once a queue exists. The locks nest in this order: a CQ's
+//! reader, that CQ's table of QPs, and one side of one QP. A side reads the QP's state under its lock.
 
 mod connected;
 mod cursor;
@@ -18,11 +18,36 @@ mod ring;
 mod send;
 mod tracker;
 
-/// What one side of a QP does with a work request.
+use crate::hw::qp_state::State;
+use rdma::qp_attr::QpState;
+
+/// What one side of a QP does with a work request. It follows from the QP's state.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mode {
     Refusing,
     Posting,
+    /// The device is to stop, so each request waits for the flush.
+    Holding,
     /// The device has stopped, so each request completes as flushed.
     Flushing,
+}
+
+impl Mode {
+    #[inline]
+    fn of_receives(state: State) -> Self {
+        match state {
+            State::In(QpState::Reset) => Self::Refusing,
+            State::In(QpState::Error) => Self::Flushing,
+            State::Halting => Self::Holding,
+            State::In(_) | State::Failed => Self::Posting,
+        }
+    }
+
+    #[inline]
+    fn of_sends(state: State) -> Self {
+        match state {
+            State::In(QpState::Init | QpState::ReadyToReceive) => Self::Refusing,
+            _ => Self::of_receives(state),
+        }
+    }
 }

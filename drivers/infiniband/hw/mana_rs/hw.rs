@@ -6,7 +6,6 @@
 //! follows from the types, and an error path needs no code.
 
 pub(crate) mod adapter;
-pub(crate) mod backlog;
 pub(crate) mod caps;
 pub(crate) mod channel;
 pub(crate) mod cq;
@@ -17,11 +16,14 @@ pub(crate) mod eq;
 pub(crate) mod events;
 pub(crate) mod fast_pages;
 pub(crate) mod function;
+pub(crate) mod kept;
 pub(crate) mod key;
+pub(crate) mod link;
 pub(crate) mod memory;
 mod object;
 pub(crate) mod packet_queue;
 pub(crate) mod pd;
 pub(crate) mod qp;
+pub(crate) mod qp_state;
 mod region;
 pub(crate) mod vport;

@@ -64,6 +64,9 @@ pub(crate) const MASK_24: u32 = 0xff_ffff;
 /// The status of each message of a command but the last.
 pub(crate) const STATUS_MORE_ENTRIES: u32 = 0x105;
 
+/// Stands in a reply that has not come. No source shows the device using it.
+pub(crate) const STATUS_UNWRITTEN: u32 = u32::MAX - 1;
+
 /// The body of a request.
 pub(crate) trait Command:
     FromBytes + IntoBytes + Immutable + Copy + Send + Sync + 'static
@@ -178,12 +181,11 @@ impl<C: Command> Request<C> {
             body: *body,
         }
     }
-}
 
-/// Sets the field of a framed request that the device echoes in its reply.
-pub(crate) fn set_activity(request: &mut [u8], tag: u32) {
-    if let Some(field) = request.get_mut(core::mem::offset_of!(RequestHeader, activity)..) {
-        let _ = tag.write_to_prefix(field);
+    /// Sets the number that the reply to an Ethernet command repeats.
+    pub(crate) fn with_activity(mut self, activity: u32) -> Self {
+        self.header.activity = activity;
+        self
     }
 }
 
@@ -195,10 +197,11 @@ pub(crate) struct Reply<R> {
 }
 
 impl<R: FromBytes + IntoBytes> Reply<R> {
-    /// Returns a buffer for the device to overwrite. Its status is zero until then.
+    /// Returns a buffer for the device to overwrite. Its status is [`STATUS_UNWRITTEN`] until then.
     pub(crate) fn blank(missing: Missing) -> Self {
         let mut reply = Self::new_zeroed();
         reply.as_mut_bytes()[size_of::<ReplyHeader>()..].fill(missing as u8);
+        reply.header.status = STATUS_UNWRITTEN;
         reply
     }
 }
@@ -234,7 +237,7 @@ mod tests {
     #[test]
     fn a_reply_without_its_body_has_no_valid_handle() {
         let reply = Reply::<Created>::blank(Missing::Invalid);
-        assert_eq!({ reply.header.status }, 0);
+        assert_eq!({ reply.header.status }, STATUS_UNWRITTEN);
         assert_eq!({ reply.body }.handle.checked(), Err(EIO));
     }
 

@@ -159,11 +159,12 @@ impl Layout {
         qp: &hw::qp::Qp,
         signal_all: bool,
     ) -> Result<(SendQueue, ReceiveQueue)> {
-        let mut writer = |slot: Slot, bell| match (self.rings[slot as usize].take(), qp.id(slot)) {
-            // A CQE for id 0 counts as disowned.
-            (None, _) | (_, 0) => Err(EPROTO),
-            (Some(ring), id) => Ok(WorkRing::new(ring, id, bell)),
-        };
+        let mut writer =
+            |slot: Slot, bell| match (self.rings[slot as usize].take(), qp.ids.of(slot)) {
+                // A CQE for id 0 counts as disowned.
+                (None, _) | (_, 0) => Err(EPROTO),
+                (Some(ring), id) => Ok(WorkRing::new(ring, id, bell)),
+            };
         let caps = self.caps;
         let (sender, bell) = match self.service {
             Service::Datagram(port) => {

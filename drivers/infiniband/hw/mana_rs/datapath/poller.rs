@@ -4,10 +4,10 @@
 
 use super::{
     cursor::{Cursor, Place},
-    queues::{Leftover, Queues},
+    queues::Queues,
 };
 use crate::{
-    hw::{self, events},
+    hw,
     wire::{
         cqe::{self, Body, Trailer},
         doorbell,
@@ -18,16 +18,13 @@ use kernel::{
     new_spinlock_irq,
     prelude::*,
     sync::{
-        atomic::{AtomicFlag, Relaxed},
+        atomic::{Atomic, AtomicFlag, Relaxed},
         barrier::{dma_mb, Read},
         Arc, ArcBorrow, SpinLockIrq,
     },
 };
 use kernel_ext::{dma::Ring, xarray::IrqXArray};
-use rdma::{
-    completion::Completions,
-    event::{CqSink, QpEvent},
-};
+use rdma::{completion::Completions, event::CqSink};
 
 struct Reader {
     cursor: Cursor,
@@ -40,7 +37,8 @@ struct Reader {
 
 #[pin_data]
 pub(crate) struct Poller {
-    /// The QPs by the key of each side. A mark means that the side has requests to flush.
+    /// The QPs by the sources of their CQEs, under even keys, and by their sides, under odd ones.
+    /// A mark means that the side has requests to flush.
     #[pin]
     qps: IrqXArray<Arc<Queues>>,
     #[pin]
@@ -78,6 +76,16 @@ impl Poller {
         Arc::pin_init(poller, GFP_KERNEL)
     }
 
+    /// Returns a key for a new side.
+    pub(super) fn new_key() -> u32 {
+        static NEXT: Atomic<u32> = Atomic::new(1);
+        NEXT.fetch_add(2, Relaxed)
+    }
+
+    pub(super) fn key_of(source: u32) -> u32 {
+        source << 1
+    }
+
     #[inline]
     fn trailer(&self, index: u32) -> Trailer {
         Trailer(self.ring.read(Cursor::offset(index) + cqe::TRAILER_OFFSET))
@@ -97,7 +105,21 @@ impl Poller {
             ));
     }
 
-    /// Takes the next entry. After an overrun there is none.
+    #[inline]
+    fn advance(&self, cursor: &mut Cursor) {
+        if let Some(index) = cursor.advance() {
+            self.ring_doorbell(cursor, index, false);
+        }
+    }
+
+    fn arm_device(&self, cursor: &mut Cursor) {
+        if let Some(index) = cursor.arm(|cursor, index| self.place(cursor, index) == Place::Written)
+        {
+            self.ring_doorbell(cursor, index, true);
+        }
+    }
+
+    /// Takes the next entry. After an overrun there is none, until the reader has caught up.
     #[inline]
     fn read(&self, reader: &mut Reader) -> Option<(Trailer, Body)> {
         let index = reader.cursor.head;
@@ -114,9 +136,7 @@ impl Poller {
             Place::Written => dma_mb(Read),
         }
         let words = [0, 8, 16].map(|offset| self.ring.read(Cursor::offset(index) + offset));
-        if let Some(index) = reader.cursor.advance() {
-            self.ring_doorbell(&reader.cursor, index, false);
-        }
+        self.advance(&mut reader.cursor);
         Some((trailer, Body(zerocopy::transmute!(words))))
     }
 
@@ -130,7 +150,7 @@ impl Poller {
                 reader.unfinished = None;
             }
         }
-        // Locked when it is first needed. From then on, only this poll can mark a QP.
+        // Locked when it is first needed. From then on, no QP can be marked.
         let mut table = None;
         // Interrupts are off, so a device that never stops writing must not keep this going.
         for budget in (0..=reader.cursor.entries + 2).rev() {
@@ -147,18 +167,19 @@ impl Poller {
             let Some(source) = trailer.source() else {
                 continue;
             };
-            let key = source.key();
-            if !reader.recent.as_ref().is_some_and(|qp| qp.has_key(key)) {
+            if !reader
+                .recent
+                .as_ref()
+                .is_some_and(|qp| qp.sources().contains(&source.key()))
+            {
                 let qps = table.get_or_insert_with(|| self.qps.lock());
-                reader.recent = qps.get(key).map(Arc::from);
+                reader.recent = qps.get(Self::key_of(source.key())).map(Arc::from);
             }
-            match (reader.recent.as_ref()).map(|qp| qp.take(self, source, &body, out)) {
-                Some(Leftover::Sends(key)) => reader.unfinished = Some(key),
-                Some(Leftover::Flush(key)) => {
-                    table.get_or_insert_with(|| self.qps.lock()).mark(key)
-                }
-                Some(Leftover::Nothing) | None => {}
-            }
+            let unfinished = reader
+                .recent
+                .as_ref()
+                .and_then(|qp| qp.take(self, source, &body, out));
+            reader.unfinished = unfinished.or(reader.unfinished);
         }
         // The ring has been read to its end since the last mark was made. So the device has no
         // better news of a stopped QP's requests.
@@ -182,11 +203,7 @@ impl Poller {
         } = &mut *reader;
         let mut waiting = unfinished.is_some();
         if !*overrun {
-            if let Some(index) =
-                cursor.arm(|cursor, index| self.place(cursor, index) == Place::Written)
-            {
-                self.ring_doorbell(cursor, index, true);
-            }
+            self.arm_device(cursor);
             waiting |= self.place(cursor, cursor.head) != Place::Pending;
         }
         waiting || self.qps.first_marked().is_some()
@@ -209,20 +226,7 @@ impl Poller {
         let overrun = self.overrun_to_report.xchg(false, Relaxed);
         if overrun {
             self.sink.raise_error();
-            let mut next = 0;
-            while let Some(key) = self.qps.next_index(next) {
-                let qps = self.qps.lock();
-                let qp = qps
-                    .get(key)
-                    .filter(|qp| qp.is_first_key(key))
-                    .map(|qp| qp.sink.clone());
-                drop(qps);
-                if let Some(qp) = qp {
-                    events::abandon(&qp);
-                    qp.raise(QpEvent::Fatal);
-                }
-                next = key + 1;
-            }
+            self.qps().for_each(|qp| qp.report_overrun());
         }
         if self.qps.first_marked().is_some() {
             self.sink.notify();
@@ -230,8 +234,51 @@ impl Poller {
         overrun
     }
 
-    /// Has polls skip the unread entries of the QP with `keys`.
-    pub(super) fn disown(&self, keys: [u32; 2]) {
+    /// Finds each QP that the device still has, once.
+    fn qps(&self) -> impl Iterator<Item = Arc<Queues>> + '_ {
+        self.qps.indices().filter_map(|key| {
+            let qp = Arc::from(self.qps.lock().get(key)?);
+            (key == Self::key_of(qp.sources()[0])).then_some(qp)
+        })
+    }
+
+    pub(super) fn has_overrun(&self) -> bool {
+        self.reader.lock().overrun
+    }
+
+    /// Ends an overrun for the sake of `starting`, as the core's pools never give up a CQ. Fails with
+    /// `EAGAIN` while another QP could miss an entry.
+    ///
+    /// A device that laps its reader takes no notice of it, so it is enough to skip to where it is.
+    pub(super) fn catch_up(&self, starting: &Queues) -> Result {
+        let Reader {
+            cursor, overrun, ..
+        } = &mut *self.reader.lock();
+        if !*overrun {
+            return Ok(());
+        }
+        if !self
+            .qps()
+            .all(|qp| core::ptr::eq(&*qp, starting) || qp.sink.state().is_still())
+        {
+            return Err(EAGAIN);
+        }
+        for skip_written in [false, true] {
+            for _ in 0..cursor.entries * cqe::LAPS {
+                if (self.place(cursor, cursor.head) == Place::Written) != skip_written {
+                    break;
+                }
+                self.advance(cursor);
+            }
+        }
+        *overrun = false;
+        // The consumer's last arming did not reach the device.
+        self.arm_device(cursor);
+        Ok(())
+    }
+
+    /// Has polls skip the unread entries of the QP with `sources`.
+    pub(super) fn disown(&self, sources: [u32; 2]) {
         let reader = self.reader.lock();
         let cursor = &reader.cursor;
         let unread = (0..cursor.entries).map(|n| cursor.head.wrapping_add(n));
@@ -239,7 +286,7 @@ impl Poller {
             let trailer = self.trailer(index);
             if trailer
                 .source()
-                .is_some_and(|source| keys.contains(&source.key()))
+                .is_some_and(|source| sources.contains(&source.key()))
             {
                 self.ring.write(
                     Cursor::offset(index) + cqe::TRAILER_OFFSET,
@@ -249,12 +296,8 @@ impl Poller {
         }
     }
 
-    pub(super) fn admit(
-        self: ArcBorrow<'_, Self>,
-        key: u32,
-        qp: &Arc<Queues>,
-    ) -> Result<Admission> {
-        self.qps.insert(key, qp.clone())?;
+    pub(super) fn admit(self: ArcBorrow<'_, Self>, key: u32, qp: Arc<Queues>) -> Result<Admission> {
+        self.qps.insert(key, qp)?;
         Ok(Admission {
             cq: self.into(),
             key,
@@ -263,7 +306,7 @@ impl Poller {
 }
 
 /// An entry of a CQ's table of QPs. Dropping it waits for a poll that is in progress.
-pub(super) struct Admission {
+pub(crate) struct Admission {
     cq: Arc<Poller>,
     key: u32,
 }

@@ -17,7 +17,7 @@ use crate::{
     device::{Mana, Roce},
     hw::{
         self,
-        events::{self, QpSink},
+        qp_state::{self, Event, QpSink},
     },
     wire::{
         cqe::{Body, Source},
@@ -25,30 +25,28 @@ use crate::{
         queue::Slot,
     },
 };
-use core::ops::Deref;
 use gdma::Doorbell;
 use kernel::{
     new_spinlock_irq,
     prelude::*,
     sync::{
         atomic::{Atomic, Relaxed},
-        Arc, SpinLockIrq,
+        Arc, ArcBorrow, SpinLockIrq,
     },
 };
 use rdma::{
+    address::Mtu,
     completion::{Completions, Status},
     event::QpEvent,
     qp::QpType,
-    qp_attr::{QpAttributes, QpState},
     wr::{RecvChain, SendChain},
 };
 
-/// The first error of one side, which is reported once.
-struct FirstError(Atomic<u32>);
+/// An error that a poll has found, on its way to the deferred work, which may call handlers.
+struct Unreported(Atomic<u32>);
 
-impl FirstError {
+impl Unreported {
     const NONE: u32 = u32::MAX;
-    const REPORTED: u32 = u32::MAX - 1;
 
     fn new() -> Self {
         Self(Atomic::new(Self::NONE))
@@ -60,17 +58,12 @@ impl FirstError {
         }
     }
 
-    /// With `again`, the next error is recorded too. Calls must not overlap with each other, or
-    /// with `clear`.
-    fn take(&self, again: bool) -> Option<ErrorCode> {
-        let code = self.0.load(Relaxed).try_into().ok()?;
-        let next = if again { Self::NONE } else { Self::REPORTED };
-        self.0.store(next, Relaxed);
-        Some(ErrorCode(code))
-    }
-
-    fn clear(&self) {
-        self.0.store(Self::NONE, Relaxed);
+    fn take(&self) -> Option<ErrorCode> {
+        self.0
+            .xchg(Self::NONE, Relaxed)
+            .try_into()
+            .ok()
+            .map(ErrorCode)
     }
 }
 
@@ -80,9 +73,11 @@ struct Side<Q> {
     #[pin]
     queue: SpinLockIrq<Q>,
     cq: Arc<Poller>,
-    /// The entry of the CQ's table that stands for this side.
+    /// The [`Source::key`] of its CQEs.
+    source: u32,
+    /// Stands for it in the CQ's table even once the device has given its ids to another QP.
     key: u32,
-    error: FirstError,
+    error: Unreported,
 }
 
 impl<Q> Side<Q> {
@@ -93,17 +88,8 @@ impl<Q> Side<Q> {
     /// An old mark would let a poll flush a later failure before it had read the CQ to its end.
     fn forget_failure(&self) {
         self.cq.cancel_flush(self.key);
-        self.error.clear();
+        self.error.take();
     }
-}
-
-/// What a poll is left to do after a CQE.
-pub(super) enum Leftover {
-    Nothing,
-    /// Completions of the send side with this key did not fit.
-    Sends(u32),
-    /// The side with this key has stopped.
-    Flush(u32),
 }
 
 /// An error that the device reported in a CQE.
@@ -129,7 +115,8 @@ impl Queues {
     #[inline]
     pub(crate) fn post_send(&self, chain: &mut SendChain<'_, Mana>) -> Result {
         let mut queue = self.send.queue.lock();
-        let (result, mode) = (queue.post(chain, &self.page), queue.mode);
+        let mode = Mode::of_sends(self.sink.state());
+        let result = queue.post(chain, mode, &self.page);
         drop(queue);
         if mode == Mode::Flushing {
             self.send.flush_soon();
@@ -139,7 +126,8 @@ impl Queues {
 
     pub(crate) fn post_recv(&self, chain: &mut RecvChain<'_, Mana>) -> Result {
         let mut queue = self.receive.queue.lock();
-        let (result, mode) = (queue.post(chain, &self.page), queue.mode);
+        let mode = Mode::of_receives(self.sink.state());
+        let result = queue.post(chain, mode, &self.page);
         drop(queue);
         if mode == Mode::Flushing {
             self.receive.flush_soon();
@@ -147,28 +135,39 @@ impl Queues {
         result
     }
 
-    /// Follows a change that the device has made. `sq_psn` is there if the change set it.
-    pub(crate) fn follow(&self, now: &QpAttributes, sq_psn: Option<u32>) {
-        match now.state {
-            QpState::Reset => {
-                self.disown_cqes();
-                self.send.queue.lock().reset();
-                self.receive.queue.lock().reset();
-                self.send.forget_failure();
-                self.receive.forget_failure();
-            }
-            QpState::Init => self.receive.queue.lock().start(),
-            QpState::Error => {
-                self.send.queue.lock().mode = Mode::Flushing;
-                self.receive.queue.lock().mode = Mode::Flushing;
-                self.send.flush_soon();
-                self.receive.flush_soon();
-            }
-            _ => {}
+    /// Prepares for the QP to leave the reset state. Fails while a CQ cannot get over an overrun.
+    pub(crate) fn prepare(&self) -> Result {
+        self.send.cq.catch_up(self)?;
+        self.receive.cq.catch_up(self)
+    }
+
+    /// Prepares for the QP to become ready to send.
+    pub(crate) fn start_sending(&self, psn: u32, mtu: Option<Mtu>) {
+        let mut queue = self.send.queue.lock();
+        if Mode::of_sends(self.sink.state()) == Mode::Refusing {
+            queue.start(psn, mtu, &self.page);
         }
-        if let Some(psn) = sq_psn {
-            self.send.queue.lock().start(psn, now.path_mtu, &self.page);
-        }
+    }
+
+    /// Forgets all work, for a QP that has entered the reset state.
+    pub(crate) fn reset(&self) {
+        self.disown_cqes();
+        self.send.queue.lock().reset();
+        self.receive.queue.lock().reset();
+        self.send.forget_failure();
+        self.receive.forget_failure();
+    }
+
+    /// Waits for whatever has seen an earlier state. A halting QP then rings no more doorbells.
+    pub(crate) fn synchronize(&self) {
+        drop(self.send.queue.lock());
+        drop(self.receive.queue.lock());
+    }
+
+    /// Has all work flushed, for a QP that has entered the error state.
+    pub(crate) fn flush(&self) {
+        self.send.flush_soon();
+        self.receive.flush_soon();
     }
 
     /// Returns the errors that have not been reported yet.
@@ -180,13 +179,12 @@ impl Queues {
                 QpEvent::Fatal
             }
         };
-        let goes_on = self.kind == QpType::Gsi;
         [
             self.send
                 .error
-                .take(goes_on)
+                .take()
                 .map(|code| Failure { code, event: None }),
-            self.receive.error.take(goes_on).map(|code| Failure {
+            self.receive.error.take().map(|code| Failure {
                 code,
                 event: Some(event(code)),
             }),
@@ -195,21 +193,19 @@ impl Queues {
         .flatten()
     }
 
-    fn keys(&self) -> [u32; 2] {
-        [self.send.key, self.receive.key]
-    }
-
+    /// Returns the [`Source::key`] of the CQEs of each side.
     #[inline]
-    pub(super) fn has_key(&self, key: u32) -> bool {
-        self.keys().contains(&key)
+    pub(super) fn sources(&self) -> [u32; 2] {
+        [self.send.source, self.receive.source]
     }
 
     fn disown_cqes(&self) {
-        self.send.cq.disown(self.keys());
-        self.receive.cq.disown(self.keys());
+        self.send.cq.disown(self.sources());
+        self.receive.cq.disown(self.sources());
     }
 
     /// Applies a CQE of this QP that was in `cq`. `out` must have room for one completion.
+    /// Returns the key of the send side, if it has completions that did not fit.
     #[inline]
     pub(super) fn take(
         &self,
@@ -217,7 +213,7 @@ impl Queues {
         source: Source,
         cqe: &Body,
         out: &mut Completions<'_>,
-    ) -> Leftover {
+    ) -> Option<u32> {
         let connected = self.kind == QpType::Rc;
         let slot = match source.is_send {
             _ if connected => cqe.rc_slot().unwrap_or(source.rc_slot()),
@@ -230,14 +226,13 @@ impl Queues {
         };
         if !core::ptr::eq(cq, &**own_cq) {
             // Its completion would reach the wrong consumer, and without it the QP is stuck.
-            events::abandon(&self.sink);
-            return Leftover::Nothing;
+            qp_state::report(&self.sink, Event::Halt);
+            return None;
         }
         match cqe.error() {
-            Some((error, at)) if connected => return self.take_error(slot, error, at, out),
-            Some((error, _)) => return self.take_datagram_error(slot, error, out),
+            Some((error, at)) => return self.take_error(slot, error, at, out),
             None if !connected && source.is_send && cqe.datagram_sent() != ErrorCode::NONE => {
-                return self.take_datagram_error(slot, cqe.datagram_sent(), out)
+                return self.take_error(slot, cqe.datagram_sent(), 0, out)
             }
             None => {}
         }
@@ -256,45 +251,17 @@ impl Queues {
             Slot::Responses => {}
             Slot::Send | Slot::Memory | Slot::Reads => {
                 let mut queue = self.send.queue.lock();
-                queue.advance(cqe, &self.page);
-                if queue.report(&self.sink, out, false) {
-                    return Leftover::Sends(self.send.key);
-                }
+                queue.advance(cqe, &self.sink, &self.page);
+                return queue
+                    .report(&self.sink, out, false)
+                    .then_some(self.send.key);
             }
         }
-        Leftover::Nothing
+        None
     }
 
-    /// The device may or may not go on after a datagram has failed. So that one alone ends here,
-    /// and the QP's deferred work sees to the rest.
-    #[cold]
-    fn take_datagram_error(
-        &self,
-        slot: Slot,
-        error: ErrorCode,
-        out: &mut Completions<'_>,
-    ) -> Leftover {
-        let mut leftover = Leftover::Nothing;
-        if slot == Slot::Send {
-            let mut queue = self.send.queue.lock();
-            queue.finish_datagram(error);
-            self.send.error.record(error);
-            if queue.report(&self.sink, out, false) {
-                leftover = Leftover::Sends(self.send.key);
-            }
-        } else {
-            let mut queue = self.receive.queue.lock();
-            match self.kind {
-                // The core drops an empty MAD and posts its buffer again, but never a failed one.
-                QpType::Gsi => queue.return_unused(&self.sink, out),
-                _ => queue.fail_one(error, &self.sink, out),
-            }
-            self.receive.error.record(error);
-        }
-        events::fail(&self.sink);
-        leftover
-    }
-
+    /// Ends the one request that failed, at number `at` of its lane. The device may or may not go on
+    /// with the others, so they are left to the QP's deferred work.
     #[cold]
     fn take_error(
         &self,
@@ -302,25 +269,30 @@ impl Queues {
         error: ErrorCode,
         at: u32,
         out: &mut Completions<'_>,
-    ) -> Leftover {
-        let key = if let Slot::Receive | Slot::Responses = slot {
+    ) -> Option<u32> {
+        let mut unfinished = None;
+        if let Slot::Receive | Slot::Responses = slot {
             let mut queue = self.receive.queue.lock();
-            queue.fail_one(error, &self.sink, out);
-            queue.mode = Mode::Flushing;
+            match self.kind {
+                // The core drops an empty MAD and posts its buffer again, but never a failed one.
+                QpType::Gsi => queue.return_unused(&self.sink, out),
+                _ => queue.fail_one(error, &self.sink, out),
+            }
             self.receive.error.record(error);
-            self.receive.key
         } else {
-            let lane = if slot == Slot::Memory {
-                Lane::Memory
-            } else {
-                Lane::Packets
-            };
-            self.send.queue.lock().stop(lane, at, error);
+            let mut queue = self.send.queue.lock();
+            match (self.kind, slot) {
+                (QpType::Rc, Slot::Memory) => queue.stop(Lane::Memory, at, error),
+                (QpType::Rc, _) => queue.stop(Lane::Packets, at, error),
+                _ => queue.finish_datagram(error),
+            }
             self.send.error.record(error);
-            self.send.key
-        };
-        events::fail(&self.sink);
-        Leftover::Flush(key)
+            unfinished = queue
+                .report(&self.sink, out, false)
+                .then_some(self.send.key);
+        }
+        qp_state::report(&self.sink, Event::Failure);
+        unfinished
     }
 
     /// Hands out what the side with `key` has. With `flush`, its CQ has been read to the end.
@@ -333,19 +305,7 @@ impl Queues {
         }
     }
 
-    /// Tells whether `key` stands for this QP as a whole: each QP has one such key in a table.
-    pub(super) fn is_first_key(&self, key: u32) -> bool {
-        key == self.send.key
-    }
-}
-
-/// A QP's [`Queues`] while its CQs can find them. Drop it before the device can reuse the ids.
-pub(crate) struct Attached {
-    _admissions: KVec<Admission>,
-    queues: Arc<Queues>,
-}
-
-impl Attached {
+    /// Makes the sides of `qp`, which was made with `layout`.
     pub(crate) fn new(
         qp: &hw::qp::Qp,
         layout: Layout,
@@ -353,12 +313,12 @@ impl Attached {
         signal_all: bool,
         sink: &Arc<QpSink>,
         roce: &Roce,
-    ) -> Result<Self> {
+    ) -> Result<Arc<Self>> {
         let kind = layout.kind();
         let (send, receive) = layout.into_sides(qp, signal_all)?;
-        let key = |slot, is_send| {
+        let source = |slot, is_send| {
             Source {
-                id: qp.id(slot),
+                id: qp.ids.of(slot),
                 is_send,
             }
             .key()
@@ -367,47 +327,59 @@ impl Attached {
             send <- pin_init!(Side::<SendQueue> {
                 queue <- new_spinlock_irq!(send, "mana_rs::send"),
                 cq: send_cq.clone(),
-                key: key(Slot::Send, true),
-                error: FirstError::new(),
+                source: source(Slot::Send, true),
+                key: Poller::new_key(),
+                error: Unreported::new(),
             }),
             receive <- pin_init!(Side::<ReceiveQueue> {
                 queue <- new_spinlock_irq!(receive, "mana_rs::receive"),
                 cq: receive_cq.clone(),
-                key: key(Slot::Receive, false),
-                error: FirstError::new(),
+                source: source(Slot::Receive, false),
+                key: Poller::new_key(),
+                error: Unreported::new(),
             }),
             sink: sink.clone(),
             page: roce.kernel_page.clone(),
             lengths: roce.lengths.clone(),
             kind,
         });
-        let queues = Arc::pin_init(queues, GFP_KERNEL)?;
+        Arc::pin_init(queues, GFP_KERNEL)
+    }
 
+    /// Lets each side's CQ flush it.
+    pub(crate) fn admit_sides(self: ArcBorrow<'_, Self>) -> Result<[Admission; 2]> {
+        let admit = |cq: &Arc<Poller>, key| cq.as_arc_borrow().admit(key, self.into());
+        Ok([
+            admit(&self.send.cq, self.send.key)?,
+            admit(&self.receive.cq, self.receive.key)?,
+        ])
+    }
+
+    /// Lets the CQs find the QP by its CQEs. Drop the result before the device can reuse the ids.
+    pub(crate) fn admit_sources(self: ArcBorrow<'_, Self>) -> Result<KVec<Admission>> {
         // What the CQs hold for these ids is their last owner's.
-        queues.disown_cqes();
-        let cqs = if Arc::ptr_eq(send_cq, receive_cq) {
-            &[send_cq][..]
-        } else {
-            &[send_cq, receive_cq]
-        };
+        self.disown_cqes();
+        let cqs = [&self.send.cq, &self.receive.cq];
+        let count = if Arc::ptr_eq(cqs[0], cqs[1]) { 1 } else { 2 };
         let mut admissions = KVec::new();
-        for cq in cqs {
+        for cq in &cqs[..count] {
             // An RC QP has queues of both directions on each CQ.
-            for key in queues.keys() {
-                admissions.push(cq.as_arc_borrow().admit(key, &queues)?, GFP_KERNEL)?;
+            for key in self.sources().map(Poller::key_of) {
+                admissions.push(cq.as_arc_borrow().admit(key, self.into())?, GFP_KERNEL)?;
             }
         }
-        Ok(Self {
-            _admissions: admissions,
-            queues,
-        })
+        Ok(admissions)
     }
-}
 
-impl Deref for Attached {
-    type Target = Queues;
-
-    fn deref(&self) -> &Queues {
-        &self.queues
+    /// Tells a QP that a CQ of its has lost entries.
+    pub(super) fn report_overrun(&self) {
+        let goes_on = self.kind == QpType::Gsi;
+        qp_state::report(
+            &self.sink,
+            if goes_on { Event::Failure } else { Event::Halt },
+        );
+        if !goes_on {
+            self.sink.raise(QpEvent::Fatal);
+        }
     }
 }

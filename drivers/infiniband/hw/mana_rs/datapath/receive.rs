@@ -5,7 +5,7 @@
 use super::{fifo::Fifo, ring::WorkRing, Mode};
 use crate::{
     device::Mana,
-    hw::events::QpSink,
+    hw::qp_state::QpSink,
     wire::{
         cqe::{Body, Report},
         error_code::ErrorCode,
@@ -37,7 +37,6 @@ struct Request {
 }
 
 pub(super) struct ReceiveQueue {
-    pub(super) mode: Mode,
     requests: Fifo<Request>,
     ring: WorkRing,
     max_sges: u32,
@@ -46,7 +45,6 @@ pub(super) struct ReceiveQueue {
 impl ReceiveQueue {
     pub(super) fn new(ring: WorkRing, depth: u32, max_sges: u32) -> Result<Self> {
         Ok(Self {
-            mode: Mode::Refusing,
             requests: Fifo::new(depth)?,
             ring,
             max_sges,
@@ -55,33 +53,31 @@ impl ReceiveQueue {
 
     /// Forgets all requests, without completions.
     pub(super) fn reset(&mut self) {
-        self.mode = Mode::Refusing;
         self.requests.clear();
         self.ring.rewind();
     }
 
-    pub(super) fn start(&mut self) {
-        if self.mode == Mode::Refusing {
-            self.mode = Mode::Posting;
-        }
-    }
-
-    pub(super) fn post(&mut self, chain: &mut RecvChain<'_, Mana>, page: &Doorbell) -> Result {
-        let result = self.write(chain, page);
+    pub(super) fn post(
+        &mut self,
+        chain: &mut RecvChain<'_, Mana>,
+        mode: Mode,
+        page: &Doorbell,
+    ) -> Result {
+        let result = self.write(chain, mode, page);
         self.ring.ring(page);
         result
     }
 
-    fn write(&mut self, chain: &mut RecvChain<'_, Mana>, page: &Doorbell) -> Result {
+    fn write(&mut self, chain: &mut RecvChain<'_, Mana>, mode: Mode, page: &Doorbell) -> Result {
         while let Some(offer) = chain.peek() {
             let (sges, count) = wqe::sge_list(offer.sges()?, self.max_sges)?;
             let room = sges
                 .iter()
                 .fold(0, |room, sge| sge.len.saturating_add(room));
-            let position = match self.mode {
+            let position = match mode {
                 Mode::Refusing => return Err(EINVAL),
                 _ if self.requests.is_full() => return Err(ENOMEM),
-                Mode::Flushing => 0,
+                Mode::Holding | Mode::Flushing => 0,
                 Mode::Posting => self.ring.push(
                     &wqe::receive(count),
                     sges,
@@ -203,7 +199,7 @@ impl ReceiveQueue {
 
     /// Flushes requests, if the device has stopped. Returns whether some did not fit.
     pub(super) fn flush(&mut self, qp: &QpSink, out: &mut Completions<'_>) -> bool {
-        while self.mode == Mode::Flushing && self.requests.front().is_some() {
+        while Mode::of_receives(qp.state()) == Mode::Flushing && self.requests.front().is_some() {
             if out.is_full() {
                 return true;
             }

@@ -27,7 +27,7 @@ pub(super) struct WorkRing {
     /// How many had been finished with before that, if it started over with [`WorkRing::replay`].
     origin: u32,
     unannounced: u32,
-    held: bool,
+    pub(super) held: bool,
 }
 
 impl WorkRing {

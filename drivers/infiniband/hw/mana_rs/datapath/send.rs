@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     device::Mana,
-    hw::events::QpSink,
+    hw::qp_state::QpSink,
     wire::{
         cqe::{Body, Report},
         error_code::ErrorCode,
@@ -64,7 +64,6 @@ pub(super) enum Sender {
 }
 
 pub(super) struct SendQueue {
-    pub(super) mode: Mode,
     tracker: Tracker<Request>,
     ring: WorkRing,
     sender: Sender,
@@ -79,7 +78,6 @@ impl SendQueue {
         signal_all: bool,
     ) -> Result<Self> {
         Ok(Self {
-            mode: Mode::Refusing,
             tracker: Tracker::new(depth)?,
             ring,
             sender,
@@ -89,16 +87,11 @@ impl SendQueue {
 
     /// Forgets all requests, without completions.
     pub(super) fn reset(&mut self) {
-        self.mode = Mode::Refusing;
         self.tracker.restart(0);
     }
 
     /// Starts to send, from `psn`.
     pub(super) fn start(&mut self, psn: u32, mtu: Option<Mtu>, page: &Doorbell) {
-        if self.mode != Mode::Refusing {
-            return;
-        }
-        self.mode = Mode::Posting;
         self.tracker.restart(psn);
         self.ring.rewind();
         if let (Sender::Connected(connection), Some(mtu)) = (&mut self.sender, mtu) {
@@ -109,8 +102,13 @@ impl SendQueue {
 
     /// Posts a chain, with one doorbell for each ring that gains an entry.
     #[inline]
-    pub(super) fn post(&mut self, chain: &mut SendChain<'_, Mana>, page: &Doorbell) -> Result {
-        let result = self.write(chain);
+    pub(super) fn post(
+        &mut self,
+        chain: &mut SendChain<'_, Mana>,
+        mode: Mode,
+        page: &Doorbell,
+    ) -> Result {
+        let result = self.write(chain, mode);
         if let Sender::Connected(connection) = &mut self.sender {
             connection.ring(page);
         }
@@ -119,12 +117,14 @@ impl SendQueue {
     }
 
     /// Decides once for the whole chain, so that each way of sending has a short loop of its own.
-    fn write(&mut self, chain: &mut SendChain<'_, Mana>) -> Result {
+    fn write(&mut self, chain: &mut SendChain<'_, Mana>, mode: Mode) -> Result {
         let (ring, tracker, signal_all) = (&mut self.ring, &mut self.tracker, self.signal_all);
-        match (self.mode, &mut self.sender) {
+        match (mode, &mut self.sender) {
             (Mode::Refusing, _) => chain.peek().map_or(Ok(()), |_| Err(EINVAL)),
             // Any opcode will do: the core drains a datagram QP with an RDMA write, too.
-            (Mode::Flushing, _) => accept(chain, tracker, signal_all, |_, _| Ok(Posted::UNSENT)),
+            (Mode::Holding | Mode::Flushing, _) => {
+                accept(chain, tracker, signal_all, |_, _| Ok(Posted::UNSENT))
+            }
             (Mode::Posting, Sender::Connected(connection)) => {
                 accept(chain, tracker, signal_all, |wr, at| {
                     connection.write(ring, wr, at)
@@ -141,7 +141,7 @@ impl SendQueue {
 
     /// Takes note of a CQE that reports progress.
     #[inline]
-    pub(super) fn advance(&mut self, cqe: &Body, page: &Doorbell) {
+    pub(super) fn advance(&mut self, cqe: &Body, qp: &QpSink, page: &Doorbell) {
         let Sender::Connected(connection) = &self.sender else {
             return self.finish_datagram(ErrorCode::NONE);
         };
@@ -151,7 +151,7 @@ impl SendQueue {
             Some(Report::MemoryDone(fsn)) => return self.tracker.reach(Lane::Memory, fsn + 1),
             Some(Report::Received { .. }) | None => return,
         }
-        if self.mode == Mode::Posting {
+        if Mode::of_sends(qp.state()) == Mode::Posting {
             connection.arm(page, self.tracker.next_arm());
         }
     }
@@ -164,6 +164,10 @@ impl SendQueue {
 
     pub(super) fn hold(&mut self) {
         self.ring.hold();
+    }
+
+    pub(super) fn is_held(&self) -> bool {
+        self.ring.held
     }
 
     pub(super) fn release(&mut self, page: &Doorbell) {
@@ -184,13 +188,13 @@ impl SendQueue {
     pub(super) fn stop(&mut self, lane: Lane, at: u32, error: ErrorCode) {
         self.tracker.reach(lane, at);
         self.tracker.stop(lane, error);
-        self.mode = Mode::Flushing;
     }
 
     /// Hands out the completions that are due. Returns whether some did not fit.
     #[inline(always)]
     pub(super) fn report(&mut self, qp: &QpSink, out: &mut Completions<'_>, flush: bool) -> bool {
-        while let Some(outcome) = self.tracker.peek(flush && self.mode == Mode::Flushing) {
+        let flush = flush && Mode::of_sends(qp.state()) == Mode::Flushing;
+        while let Some(outcome) = self.tracker.peek(flush) {
             if out.is_full() {
                 return true;
             }

@@ -71,10 +71,6 @@ pub(super) struct Tracker<T> {
     entries: Fifo<Entry<T>>,
     posted: Progress,
     finished: Progress,
-    /// Whether the device has stopped at an entry with an error.
-    stopped: bool,
-    /// Whether that entry has been retired, after which nothing succeeds.
-    past_failure: bool,
 }
 
 impl<T> Tracker<T> {
@@ -83,8 +79,6 @@ impl<T> Tracker<T> {
             entries: Fifo::new(capacity)?,
             posted: Progress::default(),
             finished: Progress::default(),
-            stopped: false,
-            past_failure: false,
         })
     }
 
@@ -96,7 +90,6 @@ impl<T> Tracker<T> {
             fsn: 1,
         };
         self.finished = self.posted;
-        (self.stopped, self.past_failure) = (false, false);
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -164,29 +157,35 @@ impl<T> Tracker<T> {
     #[inline]
     pub(super) fn finish_one(&mut self, outcome: ErrorCode) {
         if outcome != ErrorCode::NONE {
-            self.blame(Lane::Packets, outcome);
+            let mut entries = self.entries.iter_mut();
+            if let Some(entry) = entries.find(|entry| !entry.is_finished(&self.finished)) {
+                entry.error = outcome;
+            }
         }
         self.finished.psn = (self.finished.psn + 1).min(self.posted.psn);
     }
 
-    /// Notes that the device has stopped at the first unfinished request of `lane`.
+    /// Notes that the device has stopped at the first unfinished request of `lane`. Nothing after
+    /// that one succeeds, even if it has finished.
     pub(super) fn stop(&mut self, lane: Lane, error: ErrorCode) {
-        if core::mem::replace(&mut self.stopped, true) {
-            return;
-        }
-        match (lane, self.blame(lane, error)) {
-            (Lane::Packets, Some((end, _))) => self.finished.fsn = self.finished.fsn.max(end.fsn),
-            (Lane::Memory, Some((end, true))) => self.finished.psn = self.finished.psn.max(end.psn),
-            _ => {}
-        }
-    }
-
-    fn blame(&mut self, lane: Lane, error: ErrorCode) -> Option<(Progress, bool)> {
         let mut entries = self.entries.iter_mut();
-        let entry =
-            entries.find(|entry| entry.lane == lane && !entry.is_finished(&self.finished))?;
-        entry.error = error;
-        Some((entry.end, entry.barrier))
+        let Some(failed) = entries
+            .find(|entry| entry.lane == lane && !entry.is_finished(&self.finished))
+            .filter(|entry| entry.error == ErrorCode::NONE)
+        else {
+            return;
+        };
+        failed.error = error;
+        entries
+            .filter(|later| later.error == ErrorCode::NONE)
+            .for_each(|later| later.error = ErrorCode::FLUSHED);
+        match lane {
+            Lane::Packets => self.finished.fsn = self.finished.fsn.max(failed.end.fsn),
+            Lane::Memory if failed.barrier => {
+                self.finished.psn = self.finished.psn.max(failed.end.psn)
+            }
+            Lane::Memory => {}
+        }
     }
 
     /// Returns the PSN to ask the device to report next.
@@ -205,7 +204,7 @@ impl<T> Tracker<T> {
         loop {
             let entry = self.entries.front()?;
             match entry.is_finished(&self.finished) {
-                _ if self.past_failure => return Some(ErrorCode::FLUSHED),
+                _ if entry.error == ErrorCode::FLUSHED => return flush.then_some(entry.error),
                 _ if entry.error != ErrorCode::NONE => return Some(entry.error),
                 true if entry.signaled => return Some(ErrorCode::NONE),
                 true => self.pop(),
@@ -222,7 +221,6 @@ impl<T> Tracker<T> {
         if entry.is_finished(&self.finished) {
             self.finished.fsn = self.finished.fsn.max(entry.end.fsn);
         }
-        self.past_failure |= self.stopped && entry.error != ErrorCode::NONE;
         Some(entry.request)
     }
 }

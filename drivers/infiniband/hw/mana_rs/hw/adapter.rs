@@ -5,8 +5,9 @@
 use super::{
     caps::Caps,
     channel::Channel,
-    eq::{CompletionEq, CqTable, Vectors},
+    eq::{CompletionEq, CqTable, Eq, Vectors},
     events::Dispatcher,
+    link::is_in_doubt,
     object::Object,
 };
 use crate::wire::{
@@ -24,7 +25,7 @@ use rdma::address::Gid;
 
 /// The adapter's parents.
 struct Eqs {
-    errors: Option<gdma::Eq>,
+    errors: Option<Eq>,
     vectors: Arc<Mutex<Vectors>>,
 }
 
@@ -48,9 +49,9 @@ impl Adapter {
         let vectors = Vectors::new(CqTable::new(device)?);
         let vectors = Arc::pin_init(new_mutex!(vectors), GFP_KERNEL)?;
         let dispatcher = Dispatcher::new(&channel.function, device.as_ref())?;
-        let eq = channel.delegate(c"CreateEq", || gdma::Eq::for_errors(device, dispatcher))?;
+        let eq = Eq::new(channel, || gdma::Eq::for_errors(device, dispatcher))?;
         let command = wire::CreateAdapter {
-            eq: eq.id(),
+            eq: eq.queue.id(),
             reserved: 0,
             features: if caps.has(feature::ERROR_CQES) {
                 wire::ENABLE_ERROR_CQES
@@ -95,7 +96,11 @@ impl Adapter {
     }
 
     pub(crate) fn add_gid(&self, gid: &Gid) -> Result {
-        self.configure_ip(wire::ADD, gid)
+        match self.configure_ip(wire::ADD, gid) {
+            // The core never asks again. A refusal of this may only mean that the first has worked.
+            Err(error) if is_in_doubt(error) => self.configure_ip(wire::ADD, gid).or(Ok(())),
+            result => result,
+        }
     }
 
     pub(crate) fn remove_gid(&self, gid: &Gid) -> Result {

@@ -6,7 +6,7 @@ use super::{
     adapter::Adapter,
     doorbell::Page,
     eq::{CompletionEq, Interrupts},
-    memory::Memory,
+    memory::{Held, Memory},
     object::Object,
     region::Region,
 };

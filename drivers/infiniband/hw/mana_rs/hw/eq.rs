@@ -39,16 +39,43 @@ pub(super) struct Interrupts {
     _throttled: Listing<CqSink>,
 }
 
+/// An EQ. mana.ko sends the commands that destroy it, which may time out.
+pub(super) struct Eq {
+    // Field order is teardown order.
+    pub(super) queue: gdma::Eq,
+    _afterwards: Check,
+}
+
+struct Check(Arc<Channel>);
+
+impl Drop for Check {
+    fn drop(&mut self) {
+        self.0.check();
+    }
+}
+
+impl Eq {
+    pub(super) fn new(
+        channel: &Arc<Channel>,
+        create: impl FnOnce() -> Result<gdma::Eq>,
+    ) -> Result<Self> {
+        Ok(Self {
+            queue: channel.delegate(c"CreateEq", create)?,
+            _afterwards: Check(channel.clone()),
+        })
+    }
+}
+
 /// The EQ of one completion vector.
 pub(crate) struct CompletionEq {
-    queue: gdma::Eq,
+    eq: Eq,
     cqs: Arc<QueueTable<CqSink>>,
     table: Arc<CqTable>,
 }
 
 impl CompletionEq {
     pub(super) fn id(&self) -> u32 {
-        self.queue.id()
+        self.eq.queue.id()
     }
 
     /// Sends the interrupts for CQ `id`, which is on this EQ, to `cq`.
@@ -76,7 +103,7 @@ impl Vectors {
         }
     }
 
-    pub(super) fn get(&mut self, channel: &Channel, vector: u16) -> Result<Arc<CompletionEq>> {
+    pub(super) fn get(&mut self, channel: &Arc<Channel>, vector: u16) -> Result<Arc<CompletionEq>> {
         let index = usize::from(vector);
         if self.queues.len() <= index {
             self.queues.resize(index + 1, None, GFP_KERNEL)?;
@@ -86,10 +113,9 @@ impl Vectors {
         }
         let cqs = QueueTable::<CqSink>::new()?;
         let create = || gdma::Eq::for_completions(&channel.device, vector, cqs.clone());
-        let queue = channel.delegate(c"CreateEq", create)?;
         let eq = Arc::new(
             CompletionEq {
-                queue,
+                eq: Eq::new(channel, create)?,
                 cqs,
                 table: self.table.clone(),
             },

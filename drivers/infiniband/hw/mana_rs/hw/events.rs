@@ -2,65 +2,18 @@
 
 //! The way from an entry of the fatal-error EQ to the one QP that it names.
 
-use super::function::Function;
+use super::{
+    function::Function,
+    qp_state::{self, Event, QpSink},
+};
 use crate::wire::eqe;
 use kernel::{
     device::Device,
     prelude::*,
-    sync::{
-        aref::ARef,
-        atomic::{Acquire, Atomic, Full, Release},
-        Arc, ArcBorrow,
-    },
+    sync::{aref::ARef, Arc, ArcBorrow},
 };
 use kernel_ext::{ratelimit::RateLimit, xarray::IrqXArray};
 use rdma::event::QpEvent;
-
-/// What an interrupt may know and change of a QP.
-pub(crate) struct Health(Atomic<u32>);
-
-impl Default for Health {
-    fn default() -> Self {
-        Self(Atomic::new(Self::WELL))
-    }
-}
-
-pub(crate) type QpSink = rdma::event::QpSink<Health>;
-
-impl Health {
-    const WELL: u32 = 0;
-    const FAILED: u32 = 1;
-    const ABANDONED: u32 = 2;
-
-    pub(crate) fn has_failed(&self) -> bool {
-        self.0.load(Acquire) != Self::WELL
-    }
-
-    pub(crate) fn is_abandoned(&self) -> bool {
-        self.0.load(Acquire) == Self::ABANDONED
-    }
-
-    pub(crate) fn recover(&self) {
-        self.0.store(Self::WELL, Release);
-    }
-
-    /// Forgets a failure that the driver is about to mend. Returns whether there was one to mend.
-    pub(crate) fn take_failure(&self) -> bool {
-        self.0.cmpxchg(Self::FAILED, Self::WELL, Full).is_ok()
-    }
-}
-
-/// Notes that the device has failed a QP. Works in any context, and calls no handler.
-pub(crate) fn fail(qp: &QpSink) {
-    let _ = qp.0.cmpxchg(Health::WELL, Health::FAILED, Full);
-    qp.defer();
-}
-
-/// As [`fail`], for a QP that the driver must not restart.
-pub(crate) fn abandon(qp: &QpSink) {
-    qp.0.store(Health::ABANDONED, Release);
-    qp.defer();
-}
 
 /// Finds a `T` by the id of a queue.
 #[pin_data]
@@ -96,8 +49,7 @@ impl<T: 'static> QueueTable<T> {
 
     /// Finds each target that is there from the start of the walk to its end.
     pub(super) fn all(&self) -> impl Iterator<Item = Arc<T>> + '_ {
-        let after = |id: &u32| self.queues.next_index(id.checked_add(1)?);
-        core::iter::successors(self.queues.next_index(0), after).filter_map(|id| self.find(id))
+        self.queues.indices().filter_map(|id| self.find(id))
     }
 }
 
@@ -139,7 +91,7 @@ impl gdma::EventHandler for Dispatcher {
         let queue = eqe::failed_queue(event);
         let qp = queue.and_then(|id| {
             let qp = (function.roce_queues.find(id)).or_else(|| function.packet_queues.find(id))?;
-            fail(&qp);
+            qp_state::report(&qp, Event::Failure);
             qp.raise(QpEvent::Fatal)
         });
         gdma::trace_event(&self.device, event, qp);

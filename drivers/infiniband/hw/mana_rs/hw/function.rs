@@ -2,7 +2,7 @@
 
 //! What the two devices of one PCI function share, whichever of them binds or unbinds first.
 
-use super::events::{QpSink, QueueTable};
+use super::{events::QueueTable, link::Link, qp_state::QpSink};
 use kernel::{
     device::Device,
     new_mutex,
@@ -23,7 +23,11 @@ impl Count {
     }
 
     pub(crate) fn increment(&self) {
-        self.0.add(1, Relaxed);
+        self.add(1);
+    }
+
+    pub(super) fn add(&self, count: u64) {
+        self.0.add(count, Relaxed);
     }
 
     pub(crate) fn get(&self) -> u64 {
@@ -39,17 +43,13 @@ pub(crate) struct Function {
     pub(crate) events_delivered: Count,
     pub(crate) events_unknown: Count,
     pub(crate) commands_failed: Count,
+    /// Memory of objects that the device may still have.
+    pub(crate) bytes_kept: Count,
     #[pin]
     pub(crate) failure_log: RateLimit,
-    tags: Atomic<u32>,
+    #[pin]
+    pub(super) link: Mutex<Link>,
     pci: ARef<Device>,
-}
-
-impl Function {
-    /// Returns a tag for a command. mana.ko counts its own from 1, so these have the top bit set.
-    pub(super) fn next_tag(&self) -> u32 {
-        self.tags.fetch_add(1, Relaxed) | (1 << 31)
-    }
 }
 
 /// The functions that have a bound device, each listed once for each such device.
@@ -74,14 +74,16 @@ impl Functions {
             Some(known) => known.clone(),
             None => {
                 let (roce_queues, packet_queues) = (QueueTable::new()?, QueueTable::new()?);
+                let link = Link::new()?;
                 let function = pin_init!(Function {
                     roce_queues,
                     packet_queues,
                     events_delivered: Count::new(),
                     events_unknown: Count::new(),
                     commands_failed: Count::new(),
+                    bytes_kept: Count::new(),
                     failure_log <- RateLimit::new(),
-                    tags: Atomic::new(0),
+                    link <- new_mutex!(link),
                     pci: pci.into(),
                 });
                 Arc::pin_init(function, GFP_KERNEL)?

@@ -5,12 +5,15 @@
 use super::{
     dm::Dm,
     fast_pages::FastPages,
-    memory::Memory,
-    object::{Held, Object, Regions},
+    memory::{Held, Memory},
+    object::{Object, Regions},
     pd::Pd,
     region::Region,
 };
-use crate::wire::memory::{CreateMr, DestroyMr, KeyTarget};
+use crate::wire::{
+    memory::{CreateMr, DestroyMr, KeyTarget},
+    PAGE_SIZE,
+};
 use kernel::{prelude::*, sync::Arc};
 use rdma::{
     mr::{Access, Keys},
@@ -21,13 +24,16 @@ use rdma::{
 pub(crate) enum Backing {
     Pages(Memory),
     Fast(KBox<FastPages>),
-    Device { _dm: Arc<Dm> },
     Nothing,
 }
 
 impl Held for Backing {
-    fn is_host_memory(&self) -> bool {
-        matches!(self, Self::Pages(_) | Self::Fast(_))
+    fn size(&self) -> usize {
+        match self {
+            Self::Pages(memory) => memory.size(),
+            Self::Fast(_) => PAGE_SIZE,
+            Self::Nothing => 0,
+        }
     }
 }
 
@@ -49,12 +55,14 @@ impl Regions for Pending {
 }
 
 /// A memory region or window. Each constructor also returns the values of its keys.
-pub(crate) struct Key(Object<DestroyMr, Backing, Arc<Pd>>);
+pub(crate) struct Key(Object<DestroyMr, Backing, Parents>);
+
+type Parents = (Arc<Pd>, Option<Arc<Dm>>);
 
 impl Key {
     /// Makes a key that has no memory of its own.
     pub(crate) fn new(pd: &Arc<Pd>, target: KeyTarget) -> Result<(Self, Keys)> {
-        Self::create(pd, Pending::Ready(Backing::Nothing), target)
+        Self::create(pd, None, Pending::Ready(Backing::Nothing), target)
     }
 
     pub(crate) fn for_pages(
@@ -74,7 +82,7 @@ impl Key {
                 access,
             }
         };
-        Self::create(pd, Pending::Region(memory), target)
+        Self::create(pd, None, Pending::Region(memory), target)
     }
 
     pub(crate) fn for_dm(
@@ -90,25 +98,28 @@ impl Key {
             len,
             access,
         };
-        Self::create(
-            pd,
-            Pending::Ready(Backing::Device { _dm: dm.clone() }),
-            target,
-        )
+        Self::create(pd, Some(dm), Pending::Ready(Backing::Nothing), target)
     }
 
     pub(crate) fn for_fast_registration(pd: &Arc<Pd>, pages: u32) -> Result<(Self, Keys)> {
         let list = FastPages::new(pd.channel().device.function(), pages)?;
         Self::create(
             pd,
+            None,
             Pending::Ready(Backing::Fast(list)),
             KeyTarget::FastRegistration { pages },
         )
     }
 
-    fn create(pd: &Arc<Pd>, backing: Pending, target: KeyTarget) -> Result<(Self, Keys)> {
+    fn create(
+        pd: &Arc<Pd>,
+        dm: Option<&Arc<Dm>>,
+        backing: Pending,
+        target: KeyTarget,
+    ) -> Result<(Self, Keys)> {
         let channel = pd.channel();
-        let (object, reply) = Object::create(channel, backing, pd.clone(), || {
+        let parents = (pd.clone(), dm.cloned());
+        let (object, reply) = Object::create(channel, backing, parents, || {
             let reply = channel.send(&CreateMr::new(pd.handle, target))?;
             let mr = reply.handle.checked()?;
             Ok((DestroyMr { mr }, reply))

@@ -2,7 +2,6 @@
 
 //! Host memory that the device can reach.
 
-use super::object::Held;
 use kernel::{
     prelude::*,
     sync::{
@@ -20,20 +19,37 @@ pub(crate) enum Memory {
     Kernel(Arc<Ring>),
 }
 
-impl Memory {
-    /// Returns the size in bytes.
-    pub(super) fn size(&self) -> usize {
+/// What an object keeps in place for the device to access.
+pub(crate) trait Held: Send + Sync + 'static {
+    /// Returns how many bytes of host memory that is.
+    fn size(&self) -> usize;
+}
+
+impl Held for () {
+    fn size(&self) -> usize {
+        0
+    }
+}
+
+impl<M: Held> Held for Option<M> {
+    fn size(&self) -> usize {
+        self.as_ref().map_or(0, M::size)
+    }
+}
+
+impl<M: Held, const N: usize> Held for [M; N] {
+    fn size(&self) -> usize {
+        self.iter().map(M::size).sum()
+    }
+}
+
+impl Held for Memory {
+    fn size(&self) -> usize {
         match self {
             Self::User(pages) => pages.size(),
             Self::Lent(loan) => loan.pages().size(),
             Self::Kernel(ring) => ring.size(),
         }
-    }
-}
-
-impl Held for Memory {
-    fn is_host_memory(&self) -> bool {
-        true
     }
 }
 

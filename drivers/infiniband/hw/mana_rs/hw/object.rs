@@ -2,10 +2,7 @@
 
 //! The ownership of an object in the device.
 
-use super::{
-    backlog::Remains,
-    channel::{had_no_effect, Channel},
-};
+use super::{channel::Channel, link::is_in_doubt, memory::Held};
 use crate::wire::Command;
 use kernel::{prelude::*, sync::Arc};
 
@@ -17,30 +14,6 @@ pub(crate) trait Destroy: Send + Sync + 'static {
 impl<C: Command> Destroy for C {
     fn destroy(&self, channel: &Channel) -> Result {
         channel.send(self).map(drop)
-    }
-}
-
-/// What an object keeps in place for the device to access.
-pub(crate) trait Held: Send + Sync + 'static {
-    /// Tells whether releasing this too early would let the device corrupt memory.
-    fn is_host_memory(&self) -> bool;
-}
-
-impl Held for () {
-    fn is_host_memory(&self) -> bool {
-        false
-    }
-}
-
-impl<M: Held> Held for Option<M> {
-    fn is_host_memory(&self) -> bool {
-        self.as_ref().is_some_and(M::is_host_memory)
-    }
-}
-
-impl<M: Held, const N: usize> Held for [M; N] {
-    fn is_host_memory(&self) -> bool {
-        self.iter().any(M::is_host_memory)
     }
 }
 
@@ -61,7 +34,7 @@ impl Regions for () {
 /// An object that `D` destroys, that may access memory `M`, and that is a child of `P`.
 ///
 /// Dropping it destroys the object, and then drops `M` and `P`. If the device does not confirm
-/// that the object is gone, both go to the channel's backlog instead.
+/// that the object is gone, both are [kept](Channel::keep) instead.
 pub(crate) struct Object<D: Destroy, M: Held = (), P: Send + 'static = ()> {
     live: Option<(D, M, P)>,
     channel: Arc<Channel>,
@@ -83,11 +56,11 @@ impl<D: Destroy, M: Held, P: Send + 'static> Object<D, M, P> {
                 let channel = channel.clone();
                 Ok((Self { live, channel }, reply))
             }
-            Err(error) if had_no_effect(error) => Err(error),
-            Err(error) => {
-                Remains::<D, _, _>::keep(channel, None, regions.spend(), parents);
+            Err(error) if is_in_doubt(error) => {
+                channel.keep(regions.spend(), parents);
                 Err(error)
             }
+            Err(error) => Err(error),
         }
     }
 
@@ -108,14 +81,28 @@ impl<D: Destroy, M: Held, P: Send + 'static> Object<D, M, P> {
         let Some((destroy, ..)) = &self.live else {
             return Ok(());
         };
-        let result = destroy.destroy(&self.channel);
-        match result {
-            Ok(()) => self.live = None,
-            Err(error) if had_no_effect(error) => {}
-            // The handle may be another object's by now, so it must not be sent again.
-            Err(_) => self.postpone(false),
+        match destroy.destroy(&self.channel) {
+            Ok(()) | Err(ENODEV) => self.live = None,
+            // The handle may be another object's by now, so it is never sent again.
+            Err(error) if is_in_doubt(error) => return self.keep(error),
+            Err(refusal) => return Err(refusal),
         }
-        result
+        Ok(())
+    }
+
+    /// Destroys the object, or else keeps what it needs. A refusal gets a second try.
+    pub(super) fn finish(&mut self) -> Result {
+        let result = match self.destroy() {
+            Err(_) if self.live.is_some() => self.destroy(),
+            result => result,
+        };
+        if self.live.is_some() {
+            dev_warn!(
+                self.channel.device,
+                "the device will not destroy an object: see bytes_kept\n"
+            );
+        }
+        result.or_else(|error| self.keep(error))
     }
 
     /// Forgets the object, which another has taken over.
@@ -123,17 +110,16 @@ impl<D: Destroy, M: Held, P: Send + 'static> Object<D, M, P> {
         self.live = None;
     }
 
-    fn postpone(&mut self, retry: bool) {
-        if let Some((destroy, memory, parents)) = self.live.take() {
-            Remains::keep(&self.channel, retry.then_some(destroy), memory, parents);
+    fn keep(&mut self, error: Error) -> Result {
+        if let Some((_, memory, parents)) = self.live.take() {
+            self.channel.keep(memory, parents);
         }
+        Err(error)
     }
 }
 
 impl<D: Destroy, M: Held, P: Send + 'static> Drop for Object<D, M, P> {
     fn drop(&mut self) {
-        if self.destroy().is_err() {
-            self.postpone(true);
-        }
+        let _ = self.finish();
     }
 }

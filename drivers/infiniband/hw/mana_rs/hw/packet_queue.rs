@@ -3,13 +3,14 @@
 //! The send and receive queues of an Ethernet port, and the steering of packets to them.
 
 use super::{
-    channel::Channel,
     eq::{CompletionEq, Interrupts},
-    events::{Listing, QpSink},
-    memory::{Lendable, Memory},
-    object::{Destroy, Object},
+    events::Listing,
+    link::is_in_doubt,
+    memory::{Held, Lendable, Memory},
+    object::Object,
+    qp_state::QpSink,
     region::Region,
-    vport::Vport,
+    vport::{Owner, Vport},
 };
 use crate::wire::{
     queue_id,
@@ -49,7 +50,9 @@ pub(crate) struct PacketQueue {
     // Field order is teardown order: the ids leave their tables before they are free.
     _listing: Option<Listing>,
     _interrupts: Interrupts,
-    _object: Object<DestroyWorkQueue, [Memory; 2], (Arc<CompletionEq>, Arc<Vport>)>,
+    _object: Object<DestroyWorkQueue, [Memory; 2], (Arc<CompletionEq>, Owner)>,
+    /// Not a parent, so that the netdev gets its port back whatever becomes of the queue.
+    _vport: Arc<Vport>,
     handle: Handle,
     pub(crate) id: u32,
     pub(crate) cq_id: u32,
@@ -91,7 +94,7 @@ impl PacketQueue {
             eq: eq.id(),
             ..FromZeros::new_zeroed()
         };
-        let parents = (eq.clone(), vport.clone());
+        let parents = (eq.clone(), vport.owner.clone());
         let (object, reply) = Object::create(channel, [work, completions], parents, || {
             let reply = channel.send(&command)?;
             let destroy = DestroyWorkQueue {
@@ -106,6 +109,7 @@ impl PacketQueue {
             _listing: None,
             _interrupts: eq.attach(cq_id, &rings.cq.sink)?,
             _object: object,
+            _vport: vport.clone(),
             handle: reply.handle,
             id,
             cq_id,
@@ -113,17 +117,17 @@ impl PacketQueue {
     }
 }
 
-struct StopSteering(Arc<Vport>);
-
-impl Destroy for StopSteering {
-    fn destroy(&self, channel: &Channel) -> Result {
-        channel.delegate(c"StopSteering", || self.0.stop_receiving())
-    }
+/// A port's steering. It stops before its queues go.
+pub(crate) struct Steering {
+    vport: Arc<Vport>,
+    _queues: KVec<PacketQueue>,
 }
 
-/// A port's steering. It is the child of its queues, so it stops before they go.
-pub(crate) struct Steering {
-    _object: Object<StopSteering, (), KVec<PacketQueue>>,
+impl Drop for Steering {
+    fn drop(&mut self) {
+        // Without it, each queue still keeps its memory until the device has destroyed it.
+        let _ = self.vport.stop_receiving();
+    }
 }
 
 impl Steering {
@@ -139,10 +143,14 @@ impl Steering {
         for &index in table {
             handles.push(queues.get(index).ok_or(EINVAL)?.handle, GFP_KERNEL)?;
         }
-        let (object, ()) = Object::create(channel, (), queues, || {
-            channel.send(&Steer::new(vport.handle, &handles, key)?)?;
-            Ok((StopSteering(vport.clone()), ()))
-        })?;
-        Ok(Self { _object: object })
+        let steering = || Self {
+            vport: vport.clone(),
+            _queues: queues,
+        };
+        match channel.send(&Steer::new(vport.handle, &handles, key)?) {
+            Err(error) if !is_in_doubt(error) => Err(error),
+            // If it is in doubt, dropping this stops it.
+            result => result.and(Ok(steering())),
+        }
     }
 }

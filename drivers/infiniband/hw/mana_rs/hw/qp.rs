@@ -7,10 +7,11 @@ use super::{
     channel::Channel,
     cq::Cq,
     doorbell::Page,
-    events::{Listing, QpSink},
+    events::Listing,
     memory::Memory,
     object::{Destroy, Object},
     pd::Pd,
+    qp_state::QpSink,
     region::Region,
 };
 use crate::wire::{
@@ -65,15 +66,28 @@ impl Destroy for DestroyQp {
 
 pub(crate) struct Qp {
     // Field order is teardown order: the ids leave the event table before they are free.
-    _listings: [Option<Listing>; 2],
-    object: Object<DestroyQp, Rings, Parents>,
-    ids: [u32; Slot::COUNT],
+    listings: [Option<Listing>; 2],
+    object: Object<DestroyQp, Rings, (Arc<Pd>, Page, Arc<Adapter>)>,
+    /// Not parents, so that a QP in doubt keeps no memory but its own, if the device lets them go.
+    _cqs: [Arc<Cq>; 2],
+    pub(crate) ids: QueueIds,
+}
+
+/// The id of a QP's queue in each [`Slot`].
+#[derive(Clone, Copy)]
+pub(crate) struct QueueIds([u32; Slot::COUNT]);
+
+impl QueueIds {
+    /// Returns zero if the QP has no queue in `slot`.
+    pub(crate) fn of(&self, slot: Slot) -> u32 {
+        self.0[slot as usize]
+    }
 }
 
 impl Qp {
     /// Makes a QP whose fatal events go to `sink`.
     pub(crate) fn new(
-        adapter: &Adapter,
+        adapter: &Arc<Adapter>,
         transport: Transport,
         parents: Parents,
         rings: Rings,
@@ -99,6 +113,10 @@ impl Qp {
             doorbell: parents.page.index(),
             sizes: caps.into(),
         };
+        let (cqs, parents) = (
+            [parents.send_cq, parents.recv_cq],
+            (parents.pd, parents.page, adapter.clone()),
+        );
         let (object, mut ids) = Object::create(channel, regions, parents, || {
             let (qp, ids) = request.send(channel, transport)?;
             let name = QpName {
@@ -124,15 +142,17 @@ impl Qp {
                 .transpose()
         };
         Ok(Self {
-            _listings: [list(Slot::Receive)?, list(Slot::Reads)?],
+            listings: [list(Slot::Receive)?, list(Slot::Reads)?],
             object,
-            ids,
+            _cqs: cqs,
+            ids: QueueIds(ids),
         })
     }
 
-    /// Returns the id of a queue, or zero if the QP has none in `slot`.
-    pub(crate) fn id(&self, slot: Slot) -> u32 {
-        self.ids[slot as usize]
+    /// Destroys the QP as dropping it would, and fails unless the device has confirmed that.
+    pub(crate) fn destroy(mut self) -> Result {
+        self.listings = Default::default();
+        self.object.finish()
     }
 
     pub(crate) fn modify(&self, change: &QpChange, route: Option<Route>, qkey: u32) -> Result {

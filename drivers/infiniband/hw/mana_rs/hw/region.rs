@@ -4,7 +4,7 @@
 
 use super::{
     channel::Channel,
-    memory::Memory,
+    memory::{Held, Memory},
     object::{Object, Regions},
 };
 use crate::wire::{
@@ -24,6 +24,9 @@ pub(crate) struct Region {
 
 impl Region {
     pub(super) fn new(channel: &Arc<Channel>, memory: Memory) -> Result<Self> {
+        if !matches!(memory, Memory::Kernel(_)) {
+            check_budget(channel)?;
+        }
         let shape = |offset, page_size| Shape {
             len: memory.size(),
             offset,
@@ -47,6 +50,24 @@ impl Region {
             handle,
         })
     }
+}
+
+/// Refuses to pin more for processes once a failing device has cost a sixteenth of the RAM.
+fn check_budget(channel: &Channel) -> Result {
+    let (function, budget) = (&channel.function, kernel_ext::memory::total() as u64 / 16);
+    let kept = function.bytes_kept.get();
+    if kept <= budget {
+        return Ok(());
+    }
+    if function.failure_log.allows(c"mana_rs: refused pins") {
+        dev_warn!(
+            channel.device,
+            "{} MiB stay pinned for objects that the device may still have, so no more is pinned. \
+             Reload mana_rs to go on, or restart the VM to get them back\n",
+            kept >> 20
+        );
+    }
+    Err(ENOMEM)
 }
 
 /// Sends the page list of a new region.

@@ -26,7 +26,7 @@ struct Lease {
     // Field order is teardown order: the port stops naming the PD and the page before they go.
     claim: gdma::Claim,
     pd: Arc<Pd>,
-    _page: Page,
+    page: Page,
     qps: usize,
     steering: bool,
 }
@@ -97,7 +97,7 @@ impl Ports {
             states[index].lease = Some(Lease {
                 claim: self.claim(&states[index].port, pd, &page)?,
                 pd: pd.clone(),
-                _page: page,
+                page,
                 qps: 0,
                 steering: false,
             });
@@ -132,6 +132,7 @@ impl Ports {
         let vport = Vport {
             handle: Handle(lease.claim.handle()),
             send_offset: lease.claim.send_offset(),
+            owner: (lease.pd.clone(), lease.page.clone()),
             ports: self.0.clone(),
             index,
             steering,
@@ -156,11 +157,15 @@ impl Ports {
     }
 }
 
+/// The PD and the doorbell page of a port's queues.
+pub(super) type Owner = (Arc<Pd>, Page);
+
 /// One QP's use of a port. The last to go gives the port back.
 pub(crate) struct Vport {
     pub(super) handle: Handle,
     /// The value that each send request on the port must carry.
     pub(crate) send_offset: u16,
+    pub(super) owner: Owner,
     ports: Arc<Task<PortStates>>,
     index: usize,
     steering: bool,
@@ -180,7 +185,12 @@ impl Vport {
     pub(super) fn stop_receiving(&self) -> Result {
         let states = self.ports.states.lock();
         let lease = states[self.index].lease.as_ref().ok_or(EINVAL)?;
-        lease.claim.stop_receiving()
+        let stop = || {
+            self.channel()
+                .delegate(c"StopSteering", || lease.claim.stop_receiving())
+        };
+        // It names no object that could be another's by now, so it may be sent twice.
+        stop().or_else(|_| stop())
     }
 }
 

@@ -13,8 +13,8 @@ use crate::{
     device::Mana,
     hw::{
         self,
-        events::{self, Health, QpSink},
         qp::Parents,
+        qp_state::{Event, QpSink, SharedState, State},
     },
     wire::{address::Route, queue::Slot},
 };
@@ -46,7 +46,7 @@ enum Body {
 pub(crate) struct Qp {
     /// Apart, as the two allocations are smaller than the one that both would round up to.
     body: KBox<Body>,
-    /// What the device was last told. It knows nothing of a failure, which is in the sink.
+    /// What the device was last told, but for the state, which is in the sink.
     #[pin]
     attributes: Mutex<QpAttributes>,
     sink: Arc<QpSink>,
@@ -68,7 +68,9 @@ fn parents(device: &Mana, init: &QpInit<'_>, user: Option<&User<'_>>) -> Result<
 impl Qp {
     fn number(&self) -> u32 {
         match &*self.body {
-            Body::User(qp) | Body::Kernel(KernelQp { qp, .. }) => qp.id(Slot::Receive),
+            Body::User(hw::qp::Qp { ids, .. }) | Body::Kernel(KernelQp { ids, .. }) => {
+                ids.of(Slot::Receive)
+            }
             Body::Raw(qp) => qp.number(),
             Body::Rss(qp) => qp.number(),
         }
@@ -81,12 +83,8 @@ impl Qp {
         }
     }
 
-    fn with_failure(&self, told: &QpAttributes) -> QpAttributes {
-        let state = if self.sink.has_failed() {
-            QpState::Error
-        } else {
-            told.state
-        };
+    fn with_state(&self, told: &QpAttributes) -> QpAttributes {
+        let state = self.sink.state().reported();
         QpAttributes { state, ..*told }
     }
 
@@ -110,7 +108,7 @@ impl Qp {
 }
 
 impl rdma::qp::Qp<Mana> for Qp {
-    type Shared = Health;
+    type Shared = SharedState;
 
     fn create(
         device: &Mana,
@@ -143,18 +141,19 @@ impl rdma::qp::Qp<Mana> for Qp {
             }
             _ => return Err(EOPNOTSUPP),
         };
-        let (state, port) = match &body {
+        let port = match &body {
             // A packet QP has no state machine, and works at once.
             Body::Raw(RawQp { port, .. }) | Body::Rss(RssQp { port, .. }) => {
-                (QpState::ReadyToSend, *port)
+                sink.change(Event::Entered(QpState::ReadyToSend));
+                *port
             }
-            _ => (QpState::Reset, init.port),
+            _ => init.port,
         };
         let body = KBox::new(body, GFP_KERNEL)?;
         let (kind, signal_all) = (init.kind, init.signal_all);
         Ok(pin_init!(Self {
             body,
-            attributes <- new_mutex!(QpAttributes { state, port, ..Default::default() }),
+            attributes <- new_mutex!(QpAttributes { port, ..Default::default() }),
             sink,
             caps,
             kind,
@@ -167,14 +166,14 @@ impl rdma::qp::Qp<Mana> for Qp {
             number: self.number(),
             caps: self.caps,
             signal_all: self.signal_all,
-            attributes: self.with_failure(&self.attributes.lock()),
+            attributes: self.with_state(&self.attributes.lock()),
         }
     }
 
     fn modify(&self, device: &Mana, change: &QpChange) -> Result {
         let mut attributes = self.attributes.lock();
         let roce = device.roce()?;
-        let before = self.with_failure(&attributes);
+        let before = self.with_state(&attributes);
         let after = change.apply(self.kind, &before)?;
         device.caps.check_attributes(&after)?;
         if after.port != attributes.port {
@@ -182,14 +181,16 @@ impl rdma::qp::Qp<Mana> for Qp {
         }
         let route = self.route(device, change, &after)?;
         match &*self.body {
-            Body::User(qp) => qp.modify(change, route, after.qkey),
+            Body::User(qp) => qp.modify(change, route, after.qkey).map(|()| {
+                self.sink.change(Event::Entered(after.state));
+            }),
             Body::Kernel(qp) => qp.modify(change, route, &after),
             Body::Raw(_) | Body::Rss(_) => Err(EOPNOTSUPP),
         }?;
         // A failure of the GSI QP is left for its deferred work.
         let is_mended = before.state == QpState::Error && after.state != QpState::Error;
-        if after.state == QpState::Reset || (is_mended && self.kind != QpType::Gsi) {
-            self.sink.recover();
+        if is_mended && self.kind != QpType::Gsi {
+            self.sink.change(Event::Mended);
         }
         *attributes = after;
         Ok(())
@@ -204,27 +205,25 @@ impl rdma::qp::Qp<Mana> for Qp {
         self.queues()?.post_recv(chain)
     }
 
-    fn run_deferred(&self, device: &Mana) {
-        let mut attributes = self.attributes.lock();
+    fn run_deferred(&self) {
+        let attributes = self.attributes.lock();
         let Body::Kernel(qp) = &*self.body else {
             return;
         };
-        // Nobody else would restart the GSI QP, and every connection needs it.
-        let is_managers = self.kind == QpType::Gsi && attributes.state == QpState::ReadyToSend;
-        if is_managers && !self.sink.is_abandoned() {
-            if self.sink.take_failure() && qp.resume(device, &attributes).is_err() {
-                events::abandon(&self.sink);
-            }
-        } else if self.sink.has_failed() {
+        match self.sink.state() {
+            State::Failed if self.kind == QpType::Gsi => qp.mend(attributes.qkey),
             // Otherwise a reset since the failure has cancelled what was to follow it.
-            qp.stop(&mut attributes);
-            qp.report_failures(device, &self.sink);
+            state if state.reported() == QpState::Error => {
+                qp.halt(attributes.qkey);
+                qp.report_failures();
+            }
+            _ => {}
         }
     }
 
     fn describe(&self, details: &mut Details) -> Result {
         match &*self.body {
-            Body::User(qp) | Body::Kernel(KernelQp { qp, .. }) => {
+            Body::User(hw::qp::Qp { ids, .. }) | Body::Kernel(KernelQp { ids, .. }) => {
                 for (slot, name) in [
                     (Slot::Send, c"sq_id"),
                     (Slot::Responses, c"responder_sq_id"),
@@ -232,8 +231,8 @@ impl rdma::qp::Qp<Mana> for Qp {
                     (Slot::Reads, c"read_rq_id"),
                     (Slot::Receive, c"rq_id"),
                 ] {
-                    if qp.id(slot) != 0 {
-                        details.add(name, qp.id(slot))?;
+                    if ids.of(slot) != 0 {
+                        details.add(name, ids.of(slot))?;
                     }
                 }
                 Ok(())

@@ -20,6 +20,11 @@ pub(crate) enum Direction {
 }
 
 bodies! {
+    /// Asks for a port's limits and address, and changes nothing.
+    struct QueryPort {
+        index: u32,
+    }
+
     /// Makes a work queue, and its CQ with it.
     struct CreateWorkQueue {
         vport: Handle,
@@ -67,6 +72,7 @@ bodies! {
 }
 
 commands! {
+    QueryPort => [u64; 4] { code: 0x20008, to: Device, versions: (1, 1), bytes: (44, 64) }
     CreateWorkQueue => CreatedWorkQueue
         { code: 0x20004, to: Device, versions: (3, 2), bytes: (96, 56) }
     DestroyWorkQueue => () { code: 0x20005, to: Device, versions: (1, 1), bytes: (56, 32) }

@@ -6,8 +6,15 @@
 
 use super::Queues;
 use crate::wire::error_code::ErrorCode;
+use kernel::prelude::*;
 
 impl Queues {
+    /// Tells whether only a reset will do: one has begun, or a CQ has lost entries.
+    pub(crate) fn must_restart(&self) -> bool {
+        let is_held = self.send.queue.lock().is_held();
+        is_held || self.send.cq.has_overrun() || self.receive.cq.has_overrun()
+    }
+
     /// Stops telling the device of requests, as it is about to forget its place in the rings.
     pub(crate) fn hold(&self) {
         self.send.queue.lock().hold();
@@ -17,13 +24,14 @@ impl Queues {
     /// Follows the reset. Returns the PSN of the first send that is to be made again.
     ///
     /// With `lose_one`, the oldest send is not, and ends as if the network had lost it.
-    pub(crate) fn follow_hidden_reset(&self, lose_one: bool) -> u32 {
+    pub(crate) fn follow_hidden_reset(&self, lose_one: bool) -> Result<u32> {
+        self.prepare()?;
         self.disown_cqes();
         if lose_one {
             self.send.queue.lock().finish_datagram(ErrorCode::NONE);
             self.send.flush_soon();
         }
-        self.send.queue.lock().first_unfinished_psn()
+        Ok(self.send.queue.lock().first_unfinished_psn())
     }
 
     /// Ends [`Queues::hold`], for a device that starts both rings over.

@@ -116,11 +116,8 @@ mod suite {
         let mut tracker = tracker(0, &posts)?;
         tracker.reach(Lane::Packets, 2);
         tracker.stop(Lane::Packets, BAD);
-        assert!(gives(
-            &mut tracker,
-            false,
-            &[(0, OK), (1, OK), (2, BAD), (3, FLUSHED)]
-        ));
+        assert!(gives(&mut tracker, false, &[(0, OK), (1, OK), (2, BAD)]));
+        assert!(gives(&mut tracker, true, &[(3, FLUSHED)]));
         Ok(())
     }
 

@@ -1,35 +1,49 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The UD, GSI and RC QPs of the kernel, whose rings and completions the driver handles.
+//!
+//! Their consumers reuse each buffer that they get back, so none is flushed, and no QP is dropped,
+//! until the device has let go of them. The caller serialises all but posts and polls.
+
+mod gsi;
 
 use super::{parents, QpInit};
 use crate::{
-    datapath::{
-        layout::Layout,
-        queues::{Attached, Failure},
-    },
+    datapath::{layout::Layout, poller::Admission, queues::Queues},
     device::Mana,
-    hw::{caps::Caps, events::QpSink, qp::Qp},
+    hw::{
+        caps::Caps,
+        channel::Channel,
+        link::is_in_doubt,
+        qp::{Qp, QueueIds},
+        qp_state::{self, Event, QpSink, State},
+    },
     wire::{address::Route, queue::Slot},
 };
 use kernel::{
+    new_mutex,
     prelude::*,
-    sync::{
-        atomic::{AtomicFlag, Relaxed},
-        Arc,
-    },
+    sync::{Arc, Mutex},
 };
 use rdma::{
     qp::QpType,
     qp_attr::{QpAttributes, QpCaps, QpChange, QpState},
 };
 
+/// The QP as the device has it.
+struct OnDevice {
+    sources: KVec<Admission>,
+    qp: Qp,
+}
+
 pub(super) struct KernelQp {
-    // Field order is teardown order.
-    pub(super) queues: Attached,
-    pub(super) qp: Qp,
-    /// An RC QP that has been past INIT is reset before it is destroyed.
-    needs_reset: Option<AtomicFlag>,
+    /// Halting the QP may take this away.
+    on_device: Pin<KBox<Mutex<Option<OnDevice>>>>,
+    _sides: [Admission; 2],
+    pub(super) queues: Arc<Queues>,
+    pub(super) ids: QueueIds,
+    sink: Arc<QpSink>,
+    channel: Arc<Channel>,
 }
 
 impl KernelQp {
@@ -52,13 +66,25 @@ impl KernelQp {
         ];
         let (parents, rings) = (parents(device, init, None)?, layout.rings());
         let qp = Qp::new(&roce.adapter, layout.transport, parents, rings, &caps, sink)?;
-        let queues = Attached::new(&qp, layout, pollers, init.signal_all, sink, roce)?;
-        let needs_reset = (init.kind == QpType::Rc).then(|| AtomicFlag::new(false));
+        let queues = Queues::new(&qp, layout, pollers, init.signal_all, sink, roce)?;
+        let (ids, sources) = (qp.ids, queues.as_arc_borrow().admit_sources()?);
         Ok(Self {
+            on_device: KBox::pin_init(new_mutex!(Some(OnDevice { sources, qp })), GFP_KERNEL)?,
+            _sides: queues.as_arc_borrow().admit_sides()?,
             queues,
-            qp,
-            needs_reset,
+            ids,
+            sink: sink.clone(),
+            channel: device.channel.clone(),
         })
+    }
+
+    fn send(&self, change: &QpChange, route: Option<Route>, qkey: u32) -> Result {
+        let on_device = self.on_device.lock();
+        on_device
+            .as_ref()
+            .ok_or(EINVAL)?
+            .qp
+            .modify(change, route, qkey)
     }
 
     pub(super) fn modify(
@@ -67,97 +93,89 @@ impl KernelQp {
         route: Option<Route>,
         after: &QpAttributes,
     ) -> Result {
-        match self.qp.modify(change, route, after.qkey) {
-            // A consumer must be able to drain its QP when the device is dead.
-            Err(ETIMEDOUT) if after.state == QpState::Error => {}
-            result => result?,
-        }
-        if let Some(needs_reset) = &self.needs_reset {
-            needs_reset.store(
-                !matches!(after.state, QpState::Reset | QpState::Init),
-                Relaxed,
-            );
-        }
-        self.queues.follow(after, change.sq_psn());
-        Ok(())
-    }
-
-    /// Stops a QP that has failed, and flushes it whether or not the device agrees.
-    pub(super) fn stop(&self, told: &mut QpAttributes) {
-        let running = !matches!(told.state, QpState::Reset | QpState::Error);
-        told.state = QpState::Error;
-        let change = QpChange::to_state(QpState::Error);
-        if !running || self.modify(&change, None, told).is_err() {
-            self.queues.follow(told, None);
-        }
-    }
-
-    /// Has the GSI QP go on after a failure, with the requests that it has.
-    pub(super) fn resume(&self, device: &Mana, told: &QpAttributes) -> Result {
-        let channel = &device.channel;
-        let mut explained = false;
-        for Failure { code, .. } in self.queues.take_failures() {
-            explained = true;
-            if channel.function.failure_log.allows(c"mana_rs: failed MADs") {
-                dev_warn!(
-                    channel.device,
-                    "a datagram of the connection manager failed: {} ({:#x})\n",
-                    code.meaning().name,
-                    code.0
-                );
-            }
-        }
-
-        // First what `ib_mad` sends after a failed send, which loses nothing if the device agrees.
-        let send = |change: &QpChange| self.qp.modify(change, None, told.qkey);
-        match send(&QpChange::after_send_error()) {
-            Err(EPROTO) => self.queues.hold(),
-            result => return result,
-        }
-        match send(&QpChange::to_state(QpState::Reset)) {
-            // The QP may be well. `mana_ib` would go on, too.
-            Err(EPROTO) => {
-                self.queues.release();
+        match after.state {
+            // A drain starts with this, and warns if it fails.
+            QpState::Error => {
+                self.halt(after.qkey);
                 return Ok(());
             }
-            result => result?,
+            QpState::Init => self.queues.prepare()?,
+            _ => {}
         }
-        // If no CQE has taken the culprit away, the oldest send could fail the QP again and again.
-        let psn = self.queues.follow_hidden_reset(!explained);
-        QpChange::gsi_start(told.qkey, psn)
-            .iter()
-            .try_for_each(send)?;
-        self.queues.replay();
+        self.send(change, route, after.qkey).inspect_err(|&error| {
+            if is_in_doubt(error) {
+                qp_state::report(&self.sink, Event::Failure);
+            }
+        })?;
+        if let Some(psn) = change.sq_psn() {
+            self.queues.start_sending(psn, after.path_mtu);
+        }
+        self.sink.change(Event::Entered(after.state));
+        if after.state == QpState::Reset {
+            self.queues.reset();
+        }
         Ok(())
+    }
+
+    /// Has the device let go of the QP's buffers, whatever that takes, and flushes them.
+    pub(super) fn halt(&self, qkey: u32) {
+        if self.sink.change(Event::Halt) == State::Halting {
+            self.queues.synchronize();
+            if self
+                .send(&QpChange::to_state(QpState::Error), None, qkey)
+                .is_err()
+            {
+                self.destroy(true);
+            }
+            self.sink.change(Event::Entered(QpState::Error));
+        }
+        self.queues.flush();
+    }
+
+    /// Destroys the device's QP. If that fails while it `may_be_running`, resets the function.
+    fn destroy(&self, may_be_running: bool) {
+        let Some(OnDevice { sources, qp }) = self.on_device.lock().take() else {
+            return;
+        };
+        drop(sources);
+        if qp.destroy().is_err() && may_be_running {
+            self.channel
+                .reset(c"the device will neither stop nor destroy a QP");
+        }
     }
 
     /// Logs the errors that polls have found, and raises their events.
-    pub(super) fn report_failures(&self, device: &Mana, sink: &QpSink) {
-        let log = &device.channel.function.failure_log;
+    pub(super) fn report_failures(&self) {
         for failure in self.queues.take_failures() {
-            let (number, code) = (self.qp.id(Slot::Receive), failure.code);
-            if log.allows(c"mana_rs: failed QPs") {
+            let (number, code) = (self.ids.of(Slot::Receive), failure.code);
+            if self
+                .channel
+                .function
+                .failure_log
+                .allows(c"mana_rs: failed QPs")
+            {
                 dev_warn!(
-                    device.channel.device,
+                    self.channel.device,
                     "QP {number} failed: {} ({:#x})\n",
                     code.meaning().name,
                     code.0
                 );
             }
-            failure.event.and_then(|event| sink.raise(event));
+            failure.event.and_then(|event| self.sink.raise(event));
         }
     }
 }
 
 impl Drop for KernelQp {
     fn drop(&mut self) {
-        if self
-            .needs_reset
-            .as_ref()
-            .is_some_and(|needed| needed.load(Relaxed))
-        {
-            // The destroy follows whatever comes of this.
-            let _ = self.qp.modify(&QpChange::to_state(QpState::Reset), None, 0);
-        }
+        let state = self.sink.state();
+        self.sink.change(Event::Halt);
+        self.queues.synchronize();
+        // With the reset first, it takes two failed commands to lose hold of the QP.
+        let is_reset = matches!(state, State::In(QpState::Reset | QpState::Init))
+            || self
+                .send(&QpChange::to_state(QpState::Reset), None, 0)
+                .is_ok();
+        self.destroy(!is_reset && !state.is_still());
     }
 }

@@ -6,8 +6,8 @@ use super::QpInit;
 use crate::{
     device::Mana,
     hw::{
-        events::QpSink,
         packet_queue::{PacketQueue, Steering},
+        qp_state::QpSink,
     },
     verbs::User,
     wire::vport::{HashKey, TABLE_LEN},

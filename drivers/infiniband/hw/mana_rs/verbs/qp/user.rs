@@ -6,9 +6,9 @@ use super::{parents, QpInit};
 use crate::{
     device::Mana,
     hw::{
-        events::QpSink,
         memory::Memory,
         qp::{Qp, Rings, Transport},
+        qp_state::QpSink,
     },
     verbs::{check_flags, pin_ring, User},
     wire::queue::{rc_flag, Slot},
@@ -40,7 +40,7 @@ pub(super) fn create_rc(
     };
     let qp = create(device, init, user, sink, transport, rings)?;
     user.respond(&abi::mana_ib_create_rc_qp_resp {
-        queue_id: RC.map(|slot| qp.id(slot)),
+        queue_id: RC.map(|slot| qp.ids.of(slot)),
     })?;
     Ok(qp)
 }
@@ -57,7 +57,7 @@ pub(super) fn create_uc(
     let rings = pin_rings(device, init, user, Slot::UC, addresses, sizes)?;
     let qp = create(device, init, user, sink, Transport::Uc, rings)?;
     user.respond(&abi::mana_ib_create_uc_qp_resp {
-        queue_id: Slot::UC.map(|slot| qp.id(slot)),
+        queue_id: Slot::UC.map(|slot| qp.ids.of(slot)),
         reserved: 0,
     })?;
     Ok(qp)
