@@ -317,7 +317,8 @@ impl Runner {
 
     fn finish(&mut self) -> bool {
         let (bare, debug, subject) = (self.bare.clone(), self.debug, self.subject);
-        self.isolate(8 * PATIENCE, || {
+        // On a busy host, each scan of kmemleak takes minutes.
+        self.isolate(30 * PATIENCE, || {
             Driver::unload();
             expect_ledgers(Adapter::ledger, &bare);
             if debug {

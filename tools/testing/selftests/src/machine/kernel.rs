@@ -73,9 +73,7 @@ impl KernelLog {
 
     /// Finds the first line of a warning, or of a report of KASAN, lockdep or a watchdog.
     pub fn first_alarm(lines: &[String]) -> Option<usize> {
-        let excused: Vec<_> = late_completions_of_c(lines)
-            .chain(nvmet_inversion(lines))
-            .collect();
+        let excused: Vec<_> = late_completions_of_c(lines).collect();
         (0..lines.len())
             .filter(|index| !excused.iter().any(|report| report.contains(index)))
             .find(|index| ALARMS.iter().any(|alarm| lines[*index].contains(alarm)))
@@ -105,23 +103,6 @@ fn late_completions_of_c(lines: &[String]) -> impl Iterator<Item = Range<usize>>
         let is_alone = !text.contains("BUG:") && text.matches("WARNING:").count() == 1;
         (has(Driver::C) && !has(Driver::Rust) && is_alone).then_some(report)
     })
-}
-
-/// Finds a lockdep report that nvmet-rdma can cause with any driver. It destroys its listener under
-/// `nvmet_config_sem`, and takes that lock in the handler of a connection whose first command came
-/// early. The two ids have one lock class.
-fn nvmet_inversion(lines: &[String]) -> Option<Range<usize>> {
-    let find =
-        |text, from: usize| Some(from + lines[from..].iter().position(|it| it.contains(text))?);
-    let start = find("possible circular locking dependency", 0)?;
-    let report = start..find("</TASK>", start)?;
-    // A frame after "?" is only a leftover on the stack.
-    let sure = lines[report.clone()]
-        .iter()
-        .filter(|it| !it.contains(" ? "));
-    let has = |text| sure.clone().any(|line| line.contains(text));
-    let is_nvmets = has("nvmet_rdma_disable_port") && has("nvmet_rdma_cm_handler");
-    (is_nvmets && has("(nvmet_config_sem)") && !has("[mana_rs]")).then_some(report)
 }
 
 /// Tells whether this is the kernel with KASAN, lockdep and kmemleak.
@@ -166,20 +147,5 @@ mod tests {
         assert_eq!(alarm(&format!("{with_c}{with_ours}")), Some(4));
         assert_eq!(alarm(&with_c.replace("process_eq", "poll_cq")), Some(0));
         assert_eq!(alarm(&with_c.replace("Call Trace", "BUG")), Some(0));
-    }
-
-    #[test]
-    fn only_the_report_of_nvmet_is_excused() {
-        let report = "WARNING: possible circular locking dependency detected
-            ffffffffa0492d88 (nvmet_config_sem){++++}-{4:4}, at: nvmet_find_get_subsys [nvmet]
-            nvmet_rdma_disable_port+0x38/0x1c0 [nvmet_rdma]
-            nvmet_rdma_cm_handler+0x46e/0x2810 [nvmet_rdma]
-            Call Trace:
-            ? leftover+0x1/0x2 [mana_rs]
-            </TASK>";
-        assert_eq!(alarm(report), None);
-        assert_eq!(alarm(&format!("{report}\nBUG: KASAN")), Some(7));
-        assert_eq!(alarm(&report.replace("? leftover", "post_send")), Some(0));
-        assert_eq!(alarm(&report.replace("nvmet_config_sem", "other")), Some(0));
     }
 }

@@ -3,6 +3,7 @@
 //! Recording the kernel's tracepoints.
 
 use super::{read, write};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::{fs, path::PathBuf, process};
 
 /// A trace buffer of this process's own. Events are named as `system/event`.
@@ -11,7 +12,9 @@ pub struct Trace(PathBuf);
 impl Trace {
     /// Starts with no event.
     pub fn start() -> Self {
-        let path = format!("/sys/kernel/tracing/instances/{}", process::id());
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let number = COUNT.fetch_add(1, Relaxed);
+        let path = format!("/sys/kernel/tracing/instances/{}-{number}", process::id());
         fs::create_dir(&path).expect("the kernel has tracefs");
         let trace = Self(path.into());
         trace.set("buffer_size_kb", "4096");

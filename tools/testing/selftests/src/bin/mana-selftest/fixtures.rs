@@ -8,7 +8,9 @@ use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, setrlimit};
 use selftests::harness::Outcome;
-use selftests::machine::{ADDRESS, Adapter, Driver, Function, KernelLog, pinned_pages};
+use selftests::machine::{
+    ADDRESS, Adapter, Driver, Function, KernelLog, PEER_ADDRESS, is_debug_kernel, pinned_pages,
+};
 use selftests::sys::udmabuf_create;
 use selftests::uverbs::{Context, Cq, Pd, Port, RcQp, RcQpRequest, ReceiveQueues, RssQp};
 use selftests::verbs::{self, Path};
@@ -179,25 +181,57 @@ pub fn become_nobody() {
     nix::unistd::setuid(NOBODY.into()).expect("setuid");
 }
 
-/// mana.ko resets a netdev that is up without taking its lock, which lockdep reports.
-pub fn prepare_for_reset() {
-    ip(&format!("link set {} down", ADAPTER.netdev(1)));
+/// How many bytes the driver keeps pinned for objects that `adapter` may still have.
+pub fn bytes_kept(adapter: Adapter) -> usize {
+    adapter.counter("hw_counters/bytes_kept") as usize
 }
 
-/// Has the device ask for a reset of its function, ends any injected fault, and waits until
-/// mana.ko has brought the function back.
-pub fn reset_function() {
-    let present = || Function::BOTH.map(|function| ADAPTER.auxiliary_device(function).is_some());
+/// mana.ko resets or suspends a netdev that is up without taking its lock, which lockdep reports.
+/// So this takes it down or up, with its route to the other adapter, which is a local address too.
+pub fn set_netdev(adapter: Adapter, state: &str) {
+    let (table, near, far) = match adapter.sim.pci_address() == ADAPTER.sim.pci_address() {
+        true => (1, ADDRESS, PEER_ADDRESS),
+        false => (2, PEER_ADDRESS, ADDRESS),
+    };
+    let netdev = adapter.netdev(1);
+    if state == "down" {
+        ip(&format!("route replace unreachable {far} table {table}"));
+    }
+    ip(&format!("link set {netdev} {state}"));
+    if state == "up" {
+        ip(&format!(
+            "route replace {far} dev {netdev} src {near} table {table}"
+        ));
+    }
+}
+
+/// Runs `cause`, which leads to a reset of the function. Then ends any injected fault, and waits
+/// until mana.ko has brought the function back.
+pub fn await_reset<T>(adapter: Adapter, cause: impl FnOnce() -> T) -> T {
+    let present = || Function::BOTH.map(|function| adapter.auxiliary_device(function).is_some());
     let mut log = KernelLog::from_now();
-    prepare_for_reset();
-    // The request fails if mana.ko has begun a reset of its own accord.
-    let _ = ADAPTER.sim.reset();
+    if is_debug_kernel() {
+        set_netdev(adapter, "down");
+    }
+    let result = cause();
     wait_until("the function to go", || {
-        present() == [false; 2] && ADAPTER.ledger().is_empty()
+        present() == [false; 2] && adapter.ledger().is_empty()
     });
-    ADAPTER.sim.defaults().expect("the model answers");
+    adapter.sim.defaults().expect("the model answers");
     wait_until("the reset to end", || {
-        !log.lines_with("reset cycle completed").is_empty()
+        let end = format!("{}: MANA reset cycle completed", adapter.sim.pci_address());
+        !log.lines_with(&end).is_empty()
     });
-    ip(&format!("link set {} up", ADAPTER.netdev(1)));
+    set_netdev(adapter, "up");
+    result
+}
+
+/// Has the device ask for a reset of its function, and waits until that is over.
+pub fn reset_function(adapter: Adapter) {
+    await_reset(adapter, || {
+        // mana.ko would wait two minutes for a packet that the silent device has yet to send.
+        set_netdev(adapter, "down");
+        // The request fails if mana.ko has begun a reset of its own accord.
+        let _ = adapter.sim.reset();
+    });
 }

@@ -46,7 +46,6 @@ fn main() -> std::process::ExitCode {
         interrupts::TESTS,
         pyverbs::TESTS,
         dpdk::TESTS,
-        // Late, as nvmet may trip lockdep, which then stops checking.
         storage::TESTS,
         &stress::tests(),
         // Last, as some of these leave pages pinned for good.

@@ -162,7 +162,8 @@ pub fn differences(theirs: &[Step<Described>], ours: &[Step<Described>]) -> BTre
                 continue;
             }
             let Some(their) = take(&|it| it.name == our.name) else {
-                report(format!("{} has no counterpart: {:?}", our.name, our.fields));
+                println!("only we send {}: {:?}", our.name, our.fields);
+                report(format!("{} has no counterpart", our.name));
                 continue;
             };
             for (field, value) in &our.fields {

@@ -39,6 +39,14 @@ pub const INTENDED: &[Intended] = &[
         differences: &["bind mana.rdma: create_pd.flags is 1, then 3"],
     },
     Intended {
+        reason: "The GSI QP is reset before it is destroyed. If the reply to one of the two is lost, \
+                 ib_mad still gets its buffers back only once the device has let go of them.",
+        differences: &[
+            "unbind mana.rdma: set_qp_state is sent 0, then 1 times",
+            "unbind mana.rdma: set_qp_state has no counterpart",
+        ],
+    },
+    Intended {
         reason: "The address vector takes an SGE in each GSI send, for which C leaves no room. \
                  Our ring holds all of the 128 sends that ib_mad may post.",
         differences: &[

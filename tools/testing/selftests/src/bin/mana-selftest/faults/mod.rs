@@ -6,9 +6,11 @@ mod allocator;
 mod dead_device;
 mod isolation;
 mod limits;
+mod lost_replies;
 mod refusals;
 mod reports;
 mod sweeps;
+pub mod time_outs;
 
 use crate::fixtures::ADAPTER;
 use manasim::{Fault, Injection};
@@ -22,6 +24,7 @@ pub fn tests() -> Vec<Test> {
         refusals::TESTS,
         sweeps::allocations::TESTS,
         sweeps::commands::TESTS,
+        lost_replies::TESTS,
         dead_device::TESTS,
     ];
     groups
@@ -32,7 +35,7 @@ pub fn tests() -> Vec<Test> {
 }
 
 /// Gives `fault` to every `command` from now on, or to every command at all.
-fn always(fault: Fault, command: Option<&str>) -> std::io::Result<()> {
+pub fn always(fault: Fault, command: Option<&str>) -> std::io::Result<()> {
     let command = command.map(String::from);
     ADAPTER.sim.inject(Injection {
         command,

@@ -3,22 +3,23 @@
 //! A device that refuses to destroy an object, or gives out an id that cannot be.
 
 use super::always;
-use crate::fixtures::{ADAPTER, FREE_PORT, Session, free_port, holdings};
+use crate::fixtures::{
+    ADAPTER, FREE_PORT, Session, bytes_kept, free_port, holdings, reset_function,
+};
 use manasim::{Event, Fault, Id};
 use selftests::harness::{Outcome, Test};
 use selftests::machine::pinned_pages;
 use selftests::uverbs::{Context, RawQpRequest, UcQpRequest};
-use selftests::{Errno::EPROTO, PAGE, Pages, pattern, system_page, test, wait_until};
+use selftests::{Errno::EPROTO, PAGE, Pages, pattern, system_page, test};
 
 pub const TESTS: &[Test] = &[
     test!(a_refused_destroy_keeps_the_pages_and_the_parents),
-    test!(a_refused_destroy_keeps_the_doorbell_page_and_drops_events),
     test!(a_refused_deregistration_keeps_the_region),
     test!(queue_ids_out_of_range_or_in_use_are_errors),
 ];
 
 /// Drops what `make` returns while the device refuses `command`. Checks that one object of each of
-/// `kinds` stays, and that `rings` of these sizes stay pinned, until the device agrees.
+/// `kinds` stays, and that `rings` of these sizes stay pinned.
 #[track_caller]
 fn stays<T>(
     command: &str,
@@ -26,19 +27,20 @@ fn stays<T>(
     rings: &[usize],
     make: impl FnOnce() -> Outcome<T>,
 ) -> Outcome {
-    let before = holdings();
-    let pages: usize = rings.iter().map(|size| size.div_ceil(system_page())).sum();
-    let mut expected = (before.0.clone(), before.1 + pages);
+    let (mut expected, kept) = (holdings(), bytes_kept(ADAPTER));
+    expected.1 += rings
+        .iter()
+        .map(|size| size.div_ceil(system_page()))
+        .sum::<usize>();
     for kind in kinds {
         *expected.0.entry((*kind).into()).or_default() += 1;
     }
-    let (objects, refused) = (make()?, ADAPTER.stats().injected);
+    let objects = make()?;
     always(Fault::Refuse, Some(command))?;
     drop(objects);
-    wait_until("some retries", || ADAPTER.stats().injected > refused + 3);
-    assert_eq!(holdings(), expected, "while {command} is refused");
     ADAPTER.sim.fail(0)?;
-    wait_until("everything to be released", || holdings() == before);
+    assert_eq!(holdings(), expected, "after {command} was refused");
+    assert_eq!(bytes_kept(ADAPTER) - kept, rings.iter().sum::<usize>());
     Ok(())
 }
 
@@ -62,19 +64,18 @@ fn a_refused_destroy_keeps_the_pages_and_the_parents() -> Outcome {
         &[CQ, PAGE],
         || Ok(free_port()?),
     )?;
-    stays(
-        "config_vport_rx",
-        &["wq", "wq", "pd", "doorbell"],
-        &[CQ, PAGE, CQ, PAGE],
-        || {
-            let port = free_port()?;
-            let queues = port.receive_queues(2)?;
-            Ok((port.steer(&queues)?, queues, port))
-        },
-    )
+    stays("config_vport_rx", &[], &[], || {
+        let port = free_port()?;
+        let queues = port.receive_queues(2)?;
+        Ok((port.steer(&queues)?, queues, port))
+    })?;
+    it_keeps_the_doorbell_page_and_drops_events()?;
+    reset_function(ADAPTER);
+    assert_eq!(pinned_pages(), 0);
+    Ok(())
 }
 
-fn a_refused_destroy_keeps_the_doorbell_page_and_drops_events() -> Outcome {
+fn it_keeps_the_doorbell_page_and_drops_events() -> Outcome {
     let old = Session::rdma()?;
     let (page, qp) = (old.doorbell()?, old.rc_qp(1)?);
     let events = [

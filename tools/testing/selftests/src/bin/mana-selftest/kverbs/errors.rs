@@ -245,7 +245,7 @@ fn the_error_state_flushes_in_posting_order() -> Outcome {
 }
 
 /// A link whose first QP has CQs that the core polls in `context`.
-fn drainable(context: PollContext, kind: ibv_qp_type) -> Result<Link> {
+pub fn drainable(context: PollContext, kind: ibv_qp_type) -> Result<Link> {
     let shape = Shape {
         kind,
         ..Shape::rc()

@@ -4,7 +4,7 @@
 
 use super::*;
 use crate::{fixtures::reload_with, programs::rping};
-use manasim::{Fault, Injection, Side};
+use manasim::{Fault, Side};
 use selftests::harness::Outcome;
 use selftests::machine::{Adapter, is_debug_kernel};
 use selftests::test;
@@ -14,6 +14,7 @@ pub const TESTS: &[Test] = &[
     test!(it_outlives_errors_that_cost_one_datagram).within_minutes(5),
     test!(it_outlives_errors_that_have_no_cqe).within_minutes(5),
     test!(it_goes_on_if_the_device_will_hear_of_no_restart),
+    test!(it_starts_again_once_the_device_lets_it),
     test!(a_length_has_the_header_whether_or_not_the_device_counts_it),
 ];
 
@@ -84,15 +85,18 @@ fn it_outlives_errors_that_have_no_cqe() -> Outcome {
 
 fn it_goes_on_if_the_device_will_hear_of_no_restart() -> Outcome {
     SUBJECT.sim.set("ud_survives_errors", 1)?;
-    SUBJECT.sim.inject(Injection {
-        command: Some("set_qp_state".into()),
-        nth: 1,
-        count: 2,
-        fault: Fault::Refuse,
-    })?;
+    SUBJECT.sim.spoil("set_qp_state", 2, Fault::Refuse)?;
     let before = SUBJECT.stats().injected;
     fail(Side::Receive, 0x102)?;
     wait_until("both refusals", || SUBJECT.stats().injected == before + 2);
+    rping()
+}
+
+fn it_starts_again_once_the_device_lets_it() -> Outcome {
+    let before = SUBJECT.stats().injected;
+    SUBJECT.sim.spoil("set_qp_state", 3, Fault::Refuse)?;
+    SUBJECT.sim.overrun(SUBJECT.sim.qp(GSI)?.receive_cq)?;
+    wait_until("the refusals", || SUBJECT.stats().injected == before + 3);
     rping()
 }
 

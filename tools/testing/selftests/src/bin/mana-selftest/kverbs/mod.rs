@@ -6,6 +6,7 @@ mod connected;
 mod errors;
 mod features;
 mod gsi;
+mod halting;
 mod handlers;
 mod posting;
 
@@ -19,6 +20,7 @@ pub const TESTS: &[&[Test]] = &[
     posting::TESTS,
     connected::TESTS,
     errors::TESTS,
+    halting::TESTS,
     handlers::TESTS,
     features::TESTS,
     gsi::TESTS,

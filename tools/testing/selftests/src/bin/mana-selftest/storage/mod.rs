@@ -2,23 +2,27 @@
 
 //! The kernel's own storage protocols, from the first adapter to the second.
 
+mod load;
 mod nfs;
 mod nvme;
 
+pub use load::Load;
+use manasim::Fault;
 pub use nfs::Nfs;
 pub use nvme::Nvme;
 use selftests::harness::{Kernels, Outcome, Test};
-use selftests::machine::{Adapter, Function, KernelLog, is_debug_kernel};
+use selftests::machine::{Adapter, Function, KernelLog, is_debug_kernel, read, write};
 use selftests::process::Program;
 use selftests::{pattern, test, wait_until};
-use std::fs::File;
 use std::io::{Read, Write};
+use std::{collections::BTreeSet, fs::File};
 
 pub const TESTS: &[Test] = &[
     test!(nvme_works_where_the_device_allows).on(Kernels::Stock),
     test!(nfs_works_where_the_device_allows).on(Kernels::Stock),
     test!(nvme_verifies_from_512_bytes_to_1_mib_at_depths_1_and_128).within_minutes(5),
     test!(nvme_reconnects_after_the_device_fails_a_qp).within_minutes(5),
+    test!(nvme_outlives_a_refusal_to_stop_and_an_overrun_of_every_cq).within_minutes(5),
     test!(nvme_lets_either_device_go_during_io).within_minutes(5),
     test!(nfs_reads_back_a_large_file).within_minutes(10),
 ];
@@ -157,6 +161,32 @@ fn nvme_reconnects_after_the_device_fails_a_qp() -> Outcome {
         "{report}"
     );
     Ok(())
+}
+
+fn nvme_outlives_a_refusal_to_stop_and_an_overrun_of_every_cq() -> Outcome {
+    let (nvme, host) = (Nvme::connect(), Adapter::first());
+    let (load, before) = (Load::start(&nvme.disk()), host.stats());
+    host.sim.spoil("set_qp_state", 3, Fault::Refuse)?;
+    write(nvme.controller().join("reset_controller"), "1");
+    load.await_a_pass();
+    let after = host.stats();
+    assert_eq!(
+        (after.injected, after.function_resets),
+        (before.injected + 3, before.function_resets)
+    );
+
+    for adapter in Adapter::all() {
+        let mut log = KernelLog::from_now();
+        let qps = adapter.sim.ids()?.qps.into_iter();
+        let cqs = qps.map(|qp| Ok(adapter.sim.qp(qp)?.receive_cq));
+        for cq in cqs.collect::<Outcome<BTreeSet<_>>>()? {
+            adapter.sim.overrun(cq)?;
+        }
+        wait_until("an overrun", || !log.lines_with("overran").is_empty());
+        load.await_a_pass();
+        assert_eq!(read(nvme.controller().join("state")), "live");
+    }
+    Ok(load.finish()?)
 }
 
 fn nvme_lets_either_device_go_during_io() -> Outcome {

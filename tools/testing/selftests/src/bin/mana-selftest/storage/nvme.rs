@@ -11,19 +11,16 @@ use std::{fs, path::Path, path::PathBuf};
 const NAME: &str = "selftest";
 const BACKING: &str = "/tmp/nvme-backing";
 const SUBSYSTEM: &str = "/sys/kernel/config/nvmet/subsystems/selftest";
-const PORT: &str = "/sys/kernel/config/nvmet/ports/1";
 
-/// A namespace of 256 MiB, behind a port that listens.
-struct Target {
-    /// A loop device, since a namespace on a file has no blocks of 512 bytes.
-    backing: String,
+/// A connected namespace of 256 MiB. Dropping it disconnects.
+pub struct Nvme {
+    host: Host,
 }
 
-/// A connected namespace of 256 MiB. Dropping it takes both ends down.
-pub struct Nvme {
+/// A controller, and the disk of its namespace.
+struct Host {
     controller: PathBuf,
     disk: String,
-    _target: Target,
 }
 
 fn configure(directory: &str, attributes: &[(&str, &str)]) {
@@ -33,35 +30,60 @@ fn configure(directory: &str, attributes: &[(&str, &str)]) {
     }
 }
 
-impl Target {
-    fn listen() -> Self {
-        if !Path::new("/sys/kernel/config/nvmet").exists() {
-            run("modprobe --all loop nvme-rdma nvmet-rdma");
-            run("mount -t configfs configfs /sys/kernel/config");
-        }
+/// Starts the target, unless it is there, and returns the port that suits the device.
+///
+/// It never stops: with any driver, lockdep can report the locks that nvmet-rdma takes for that.
+fn listen() -> u16 {
+    if !Path::new(SUBSYSTEM).exists() {
+        run("modprobe --all loop nvme-rdma nvmet-rdma");
+        run("mount -t configfs configfs /sys/kernel/config");
         let file = fs::File::create(BACKING).and_then(|file| file.set_len(256 << 20));
         file.expect("/tmp has room");
+        // A namespace on a file has no blocks of 512 bytes.
         let backing = run(&format!("losetup --find --show {BACKING}"));
-        let (backing, address) = (backing.trim(), PEER_ADDRESS.to_string());
-
         configure(SUBSYSTEM, &[("attr_allow_any_host", "1")]);
-        let namespace = [("device_path", backing), ("enable", "1")];
+        let namespace = [("device_path", backing.trim()), ("enable", "1")];
         configure(&format!("{SUBSYSTEM}/namespaces/1"), &namespace);
-        let port = [
+    }
+    let has_few_sges = Adapter::second().setting("max_send_sge") < 3;
+    let number = 4420 + u16::from(has_few_sges);
+    let port = format!("/sys/kernel/config/nvmet/ports/{number}");
+    if !Path::new(&port).exists() {
+        let attributes = [
             ("addr_trtype", "rdma"),
             ("addr_adrfam", "ipv4"),
-            ("addr_traddr", &address),
-            ("addr_trsvcid", "4420"),
+            // On any address, so that it outlasts its device.
+            ("addr_traddr", "0.0.0.0"),
+            ("addr_trsvcid", &number.to_string()),
         ];
-        configure(PORT, &port);
+        configure(&port, &attributes);
         // With one SGE for data, 1 MiB takes 256 requests, and nvmet counts them in a byte.
-        if Adapter::second().setting("max_send_sge") < 3 {
-            write(format!("{PORT}/param_mdts"), "7");
+        if has_few_sges {
+            write(format!("{port}/param_mdts"), "7");
         }
-        std::os::unix::fs::symlink(SUBSYSTEM, format!("{PORT}/subsystems/{NAME}"))
+        std::os::unix::fs::symlink(SUBSYSTEM, format!("{port}/subsystems/{NAME}"))
             .expect("the port listens");
-        Self {
-            backing: backing.into(),
+    }
+    number
+}
+
+impl Host {
+    fn connect() -> Result<Self, String> {
+        let port = listen();
+        try_run(&format!(
+            "nvme connect -t rdma -a {PEER_ADDRESS} -s {port} -n {NAME} --reconnect-delay 1"
+        ))?;
+        let controller = Path::new("/sys/class/nvme").join(&list("/sys/class/nvme")[0]);
+        let disk = wait_for("the namespace", || {
+            let mut disks = list("/sys/block").into_iter();
+            disks.find(|name| name.starts_with("nvme") && Path::new("/dev").join(name).exists())
+        });
+        Ok(Self { controller, disk })
+    }
+
+    fn disconnect(&self) {
+        if self.controller.exists() {
+            write(self.controller.join("delete_controller"), "1");
         }
     }
 }
@@ -74,30 +96,32 @@ impl Nvme {
 
     /// The error is the output of `nvme connect`.
     pub fn try_connect() -> Result<Self, String> {
-        let target = Target::listen();
-        try_run(&format!(
-            "nvme connect -t rdma -a {PEER_ADDRESS} -s 4420 -n {NAME} --reconnect-delay 1"
-        ))?;
-        let controller = Path::new("/sys/class/nvme").join(&list("/sys/class/nvme")[0]);
-        let disk = wait_for("the namespace", || {
-            let mut disks = list("/sys/block").into_iter();
-            disks.find(|name| name.starts_with("nvme") && Path::new("/dev").join(name).exists())
-        });
-        Ok(Self {
-            controller,
-            disk,
-            _target: target,
-        })
+        let host = Host::connect().inspect_err(|_| free_the_pools())?;
+        Ok(Self { host })
+    }
+
+    /// Makes a new controller for the same namespace, as it takes after a device has gone.
+    pub fn connect_again(&mut self) {
+        self.host.disconnect();
+        self.host = wait_for("a connection", || Host::connect().ok());
+    }
+
+    pub fn controller(&self) -> &Path {
+        &self.host.controller
+    }
+
+    pub fn disk(&self) -> PathBuf {
+        Path::new("/dev").join(&self.host.disk)
     }
 
     /// Whether the host still has the controller.
     pub fn exists(&self) -> bool {
-        self.controller.exists()
+        self.controller().exists()
     }
 
     /// The reads and writes that have completed.
     pub fn requests_done(&self) -> u64 {
-        let statistics = read(format!("/sys/block/{}/stat", self.disk));
+        let statistics = read(format!("/sys/block/{}/stat", self.host.disk));
         let counts = statistics.split_whitespace().step_by(4).take(2);
         counts.map(|it| it.parse::<u64>().expect("a number")).sum()
     }
@@ -107,28 +131,19 @@ impl Nvme {
         Program::start(&format!(
             "fio --thread --filename=/dev/{} --direct=1 --ioengine=libaio --rw=randwrite \
              --verify=xxhash --verify_fatal=1 --verify_state_save=0 --eta=never {jobs}",
-            self.disk
+            self.host.disk
         ))
     }
 }
 
 impl Drop for Nvme {
     fn drop(&mut self) {
-        if self.exists() {
-            write(self.controller.join("delete_controller"), "1");
-        }
+        self.host.disconnect();
+        free_the_pools();
     }
 }
 
-impl Drop for Target {
-    fn drop(&mut self) {
-        fs::remove_file(format!("{PORT}/subsystems/{NAME}")).expect("the port stops");
-        for directory in [PORT, &format!("{SUBSYSTEM}/namespaces/1"), SUBSYSTEM] {
-            fs::remove_dir(directory).expect("nothing uses it");
-        }
-        run(&format!("losetup --detach {}", self.backing));
-        fs::remove_file(BACKING).expect("it exists");
-        // The core keeps the CQs of its pool for as long as their device is registered.
-        Driver::current().load();
-    }
+/// The core keeps the CQs of its pool for as long as their device is registered.
+fn free_the_pools() {
+    Driver::current().load();
 }

@@ -1,18 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Races and generated calls. `make test` runs a short form, and `make stress` the full one.
+//! Races and generated calls. `scripts/test` runs short forms, and `make stress` the full ones.
 //!
 //! `STRESS=full` in the environment asks for the full size, and `SEED=N` for other choices.
 
+mod bystanders;
 mod generator;
 mod removal;
+mod sleep;
+mod storage;
 mod storm;
 
 use fastrand::Rng;
 use selftests::harness::{Kernels, Test};
 
 pub fn tests() -> Vec<Test> {
-    let tests = [storm::TESTS, generator::TESTS, removal::TESTS].concat();
+    let tests = [
+        storm::TESTS,
+        generator::TESTS,
+        removal::TESTS,
+        bystanders::TESTS,
+        storage::TESTS,
+        sleep::TESTS,
+    ]
+    .concat();
     let limit = |test: Test| test.on(Kernels::Debug).within_minutes(size(5, 120));
     tests.into_iter().map(limit).collect()
 }

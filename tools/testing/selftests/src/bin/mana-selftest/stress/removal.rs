@@ -40,7 +40,7 @@ impl Removal {
             Self::Unbind => Function::BOTH.into_iter().for_each(|it| ADAPTER.unbind(it)),
             Self::Unload => Driver::unload(),
             Self::Suspend => ADAPTER.suspend(),
-            Self::Reset => reset_function(),
+            Self::Reset => reset_function(ADAPTER),
         }
         meanwhile();
         match self {

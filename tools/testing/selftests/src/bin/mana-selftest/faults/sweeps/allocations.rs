@@ -106,7 +106,12 @@ fn each_kmalloc_of_probe_may_fail() -> Outcome {
         ADAPTER.unbind(device.function);
 
         let (trace, mut places, mut own) = (Call::watch(true), BTreeSet::new(), 0);
+        let mut has_workqueue = false;
         for (nth, call) in (1..).zip(&census).filter(|(_, it)| it.has("[mana_rs]")) {
+            // A workqueue can do without some of its later calls.
+            if call.has("alloc_workqueue") && std::mem::replace(&mut has_workqueue, true) {
+                continue;
+            }
             if !call.is_own() && !places.insert(&call.0[0]) {
                 continue;
             }

@@ -3,9 +3,9 @@
 //! Each command is refused, times out, or gets a short reply.
 
 use super::{probe::Unbound, strike::Trouble, verbs};
-use crate::faults::dead_device::end_the_periodic_query;
+use crate::faults::time_outs::end_the_periodic_query;
 use crate::fixtures::{ADAPTER, Session, assert_every_command, free_port, reset_function};
-use manasim::{Fault, Injection};
+use manasim::Fault;
 use nix::Result;
 use selftests::harness::{NOTE, Outcome, Test};
 use selftests::machine::Function;
@@ -48,9 +48,9 @@ fn each_command_may_be_refused() -> Outcome {
 }
 
 fn each_command_may_time_out() -> Outcome {
-    end_the_periodic_query();
+    end_the_periodic_query(ADAPTER);
     every_command(Fault::TimeOut)?;
-    reset_function();
+    reset_function(ADAPTER);
     Ok(())
 }
 
@@ -77,13 +77,7 @@ fn each_reply_may_be_short() -> Outcome {
         ("get_adapter_cap", &|| ADAPTER.rebind(Function::Rdma)),
     ];
     for (command, verb) in headers {
-        let fault = Fault::Short(HEADER);
-        ADAPTER.sim.inject(Injection {
-            command: Some(command.into()),
-            nth: 1,
-            count: 1,
-            fault,
-        })?;
+        ADAPTER.sim.spoil(command, 1, Fault::Short(HEADER))?;
         let result = verb();
         assert!(
             matches!(result, Err(Errno::EIO | Errno::EPROTO)),
@@ -94,6 +88,6 @@ fn each_reply_may_be_short() -> Outcome {
 
     let victims = verbs::sweep(Trouble::Command(Fault::Short(HEADER - 1)))?;
     println!("{NOTE}{} commands in verbs", victims.len());
-    reset_function();
+    reset_function(ADAPTER);
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 //! Making each command, or each allocation, of an action go wrong in turn.
 
-use crate::faults::{allocator::Allocator, dead_device::with_time_outs};
+use crate::faults::{allocator::Allocator, time_outs::impatiently};
 use crate::fixtures::{ADAPTER, holdings};
 use manasim::{Fault, Injection};
 use nix::Result;
@@ -35,7 +35,7 @@ impl Trouble {
             let Some(victim) = strike.victim() else {
                 return victims;
             };
-            // A refused destroy is tried again in the background.
+            // The core ends some objects in the background.
             let restored = || (holdings() == before).then_some(());
             if !self.is_ambiguous() && eventually(PATIENCE / 3, restored).is_none() {
                 assert_eq!(holdings(), before, "{strike}");
@@ -114,15 +114,15 @@ impl Strike {
     }
 
     fn spoil_command<T>(&self, fault: Fault, action: impl FnOnce() -> T) -> T {
-        if let Fault::TimeOut = fault {
-            return with_time_outs(self.nth, action);
-        }
         let injection = Injection {
             command: None,
             nth: self.nth,
             count: 1,
             fault,
         };
+        if let Fault::TimeOut = fault {
+            return impatiently(ADAPTER, injection, action);
+        }
         ADAPTER.sim.inject(injection).expect("the model answers");
         let result = action();
         ADAPTER.sim.fail(0).expect("the model answers");

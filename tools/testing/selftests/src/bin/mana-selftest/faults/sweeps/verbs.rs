@@ -50,12 +50,14 @@ impl Aim<'_> {
             Self::Destruction(strike) => {
                 let mut object = create()?;
                 let pinned = pinned_pages();
+                let reachable = ADAPTER.stats().dma_bytes;
                 // Only a memory region tells of the failure, and then it can be tried again.
                 if strike.during(|| destroy(&mut object)).is_err() {
                     destroy(&mut object)?;
                 }
-                if strike.trouble.is_ambiguous() && strike.victim().is_some() {
-                    assert_eq!(pinned_pages(), pinned, "{strike}: it may still be in use");
+                let is_whole = ADAPTER.stats().dma_bytes == reachable;
+                if is_whole && strike.victim().is_some() {
+                    assert_eq!(pinned_pages(), pinned, "{strike}: it is still in use");
                 }
             }
         }
@@ -219,19 +221,11 @@ impl Sweeper {
             let request = RawQpRequest::raw(pd, cq, FREE_PORT);
             aim.of(|| context.create_raw_qp(request))
         });
-        let ambiguous = self.trouble.is_ambiguous();
         self.object("an RSS QP", |aim| {
-            if ambiguous {
-                ADAPTER.rebind(Function::Ethernet)?;
-            }
             let port = free_port()?;
             let queues = port.receive_queues(2)?;
             aim.of(|| port.steer(&queues))?;
-            if !ambiguous {
-                selftests::wait_until("steering to stop", || {
-                    ADAPTER.sim.ids().is_ok_and(|ids| ids.steering == [1])
-                });
-            }
+            assert_eq!(ADAPTER.sim.ids()?.steering, [1]);
             Ok(())
         });
     }
