@@ -9,12 +9,13 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, setrlimit};
 use selftests::harness::Outcome;
 use selftests::machine::{
-    ADDRESS, Adapter, Driver, Function, KernelLog, PEER_ADDRESS, is_debug_kernel, pinned_pages,
+    ADDRESS, ADDRESS_6, Adapter, Driver, Function, KernelLog, PEER_ADDRESS, PEER_ADDRESS_6,
+    is_debug_kernel, pinned_pages,
 };
 use selftests::sys::udmabuf_create;
 use selftests::uverbs::{Context, Cq, Pd, Port, RcQp, RcQpRequest, ReceiveQueues, RssQp};
 use selftests::verbs::{self, Path};
-use selftests::{Pages, process::run, system_page, wait_for, wait_until};
+use selftests::{PATIENCE, Pages, eventually, process::run, system_page, wait_for, wait_until};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::{collections::BTreeSet, fs::File};
 
@@ -189,16 +190,20 @@ pub fn bytes_kept(adapter: Adapter) -> usize {
 /// mana.ko resets or suspends a netdev that is up without taking its lock, which lockdep reports.
 /// So this takes it down or up, with its route to the other adapter, which is a local address too.
 pub fn set_netdev(adapter: Adapter, state: &str) {
-    let (table, near, far) = match adapter.sim.pci_address() == ADAPTER.sim.pci_address() {
-        true => (1, ADDRESS, PEER_ADDRESS),
-        false => (2, PEER_ADDRESS, ADDRESS),
-    };
+    let is_first = adapter.sim.pci_address() == ADAPTER.sim.pci_address();
+    let routes =
+        [[ADDRESS, PEER_ADDRESS], [ADDRESS_6, PEER_ADDRESS_6]].map(
+            |[first, second]| match is_first {
+                true => (1, first, second),
+                false => (2, second, first),
+            },
+        );
     let netdev = adapter.netdev(1);
-    if state == "down" {
+    for (table, _, far) in routes.iter().filter(|_| state == "down") {
         ip(&format!("route replace unreachable {far} table {table}"));
     }
     ip(&format!("link set {netdev} {state}"));
-    if state == "up" {
+    for (table, near, far) in routes.iter().filter(|_| state == "up") {
         ip(&format!(
             "route replace {far} dev {netdev} src {near} table {table}"
         ));
@@ -214,9 +219,12 @@ pub fn await_reset<T>(adapter: Adapter, cause: impl FnOnce() -> T) -> T {
         set_netdev(adapter, "down");
     }
     let result = cause();
-    wait_until("the function to go", || {
-        present() == [false; 2] && adapter.ledger().is_empty()
-    });
+    // A consumer in the kernel may wait for its own time-outs before it lets go.
+    let has_gone = || (present() == [false; 2] && adapter.ledger().is_empty()).then_some(());
+    assert!(
+        eventually(8 * PATIENCE, has_gone).is_some(),
+        "the function stays"
+    );
     adapter.sim.defaults().expect("the model answers");
     wait_until("the reset to end", || {
         let end = format!("{}: MANA reset cycle completed", adapter.sim.pci_address());

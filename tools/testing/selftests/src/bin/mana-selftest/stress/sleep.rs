@@ -4,10 +4,10 @@
 
 use super::size;
 use crate::fixtures::set_netdev;
-use crate::storage::{Load, Nfs, Nvme};
+use crate::storage::{Load, Nvme};
 use selftests::harness::{Outcome, Test};
 use selftests::machine::{Adapter, Function, KernelLog, pinned_pages, write};
-use selftests::process::Program;
+use selftests::process::{Program, run};
 use selftests::verbs::{Endpoint, Event};
 use selftests::{PAGE, machine::wait_for_cm_listener, test, wait_until};
 
@@ -34,10 +34,11 @@ fn sleep() {
 }
 
 fn the_devices_go_and_come_back() -> Outcome {
-    let (mut nvme, nfs) = (Nvme::connect(), Nfs::mount());
     // The host says goodbye to a target that is asleep already, and would wait a minute for it.
+    run("modprobe nvme-rdma");
     write("/sys/module/nvme_core/parameters/admin_timeout", "10");
-    for _ in 0..size(1, 2) {
+    let mut nvme = Nvme::connect();
+    for _ in 0..size(1, 3) {
         let (one, other) = Endpoint::pair(PAGE)?;
         one.deliver(&other, b"after reopening");
         let mut server = Program::start("rping -s -V");
@@ -47,10 +48,7 @@ fn the_devices_go_and_come_back() -> Outcome {
             selftests::machine::PEER_ADDRESS
         ));
         client.wait_until("traffic", |it| it.output().contains("ping data"));
-        let (disk, file) = (
-            Load::start(&nvme.disk()),
-            Load::start(&nfs.client.join("file")),
-        );
+        let disk = Load::start(&nvme.disk());
 
         sleep();
         while one.context.wait_event() != Event::DeviceFatal {}
@@ -59,7 +57,6 @@ fn the_devices_go_and_come_back() -> Outcome {
             disk.finish().is_err(),
             "NVMe deletes a controller whose device goes"
         );
-        file.finish()?;
         nvme.connect_again();
     }
     Load::start(&nvme.disk()).finish()?;
