@@ -8,31 +8,29 @@ $(foreach option,RUST INFINIBAND_USER_ACCESS MICROSOFT_MANA, \
 		$(error this kernel is built without CONFIG_$(option))))
 endif
 
-bindings	:= rust/bindings/rdma_bindings.o
 abi		:= rust/uapi/mana_abi.o
 kernel_ext	:= rust/kernel_ext/kernel_ext.o
 rdma		:= rust/rdma/rdma.o
 gdma		:= rust/gdma/gdma.o
 driver		:= $(if $(KBUILD_EXTMOD),drivers/infiniband/hw/mana_rs,driver)/mana_rs.o
+abstractions	:= $(gdma) $(rdma) $(kernel_ext)
 
 obj-$(CONFIG_MANA_RS_INFINIBAND) += mana_rs.o
-mana_rs-y := $(driver) $(gdma) $(rdma) $(kernel_ext) $(abi) $(bindings) rust/helpers/helpers.o
+mana_rs-y := $(driver) $(abi) $(abstractions) $(addsuffix shims.o,$(dir $(abstractions)))
 
 include $(src)/scripts/Makefile.crates
 
-$(eval $(call crate,$(bindings),))
 $(eval $(call crate,$(abi),))
-$(eval $(call crate,$(kernel_ext),$(bindings)))
-$(eval $(call crate,$(rdma),$(bindings) $(kernel_ext)))
-$(eval $(call crate,$(gdma),$(bindings) $(kernel_ext) $(rdma)))
-$(eval $(call crate,$(driver),$(abi) $(kernel_ext) $(rdma) $(gdma)))
+$(eval $(call crate,$(kernel_ext),))
+$(eval $(call crate,$(rdma),$(kernel_ext)))
+$(eval $(call crate,$(gdma),$(kernel_ext)))
+$(eval $(call crate,$(driver),$(abi) $(abstractions)))
+$(foreach object,$(abstractions),$(eval $(call shims,$(object))))
 
-always-y += $(call documentation,$(kernel_ext) $(rdma) $(gdma))
+always-y += $(call documentation,$(abstractions))
 
-CFLAGS_rust/helpers/helpers.o := -I$(src)/include -Wno-missing-prototypes -Wno-missing-declarations
-
-$(eval $(call generate,$(bindings),bindings.rs,rust/helpers/helpers.c,rust/bindings/parameters))
-$(obj)/$(bindings): private rust_allowed_features := cfi_encoding
+$(obj)/$(rdma) $(obj)/$(rdma:.o=.doc): private rust_allowed_features := \
+	arbitrary_self_types,cfi_encoding
 
 # Our header gives the ABI types, and the kernel's header gives the assertions on their layout.
 $(eval $(call generate,$(abi),abi.rs,include/uapi/rdma/mana-abi.h,rust/uapi/parameters))

@@ -3,12 +3,12 @@
 //! Event queues. mana.ko reads them in its interrupt handler.
 
 use crate::{
+    bindings,
+    device::Device,
     interrupt::{deliver, EventHandler, Receiver, Vector},
-    Device,
 };
 use core::ptr::NonNull;
-use kernel::{error::to_result, prelude::*, sync::Arc};
-use rdma_bindings as bindings;
+use kernel::{error::to_result, num::casts::u32_as_usize, prelude::*, sync::Arc};
 
 /// An event queue. Making it takes three commands; dropping it, two and an RCU grace period.
 ///
@@ -56,7 +56,7 @@ impl Eq {
         spec.__bindgen_anon_1.eq = bindings::gdma_queue_spec__bindgen_ty_1__bindgen_ty_1 {
             callback: Some(deliver),
             context: core::ptr::from_ref::<Receiver>(&receiver).cast_mut().cast(),
-            log2_throttle_limit: bindings::LOG2_EQ_THROTTLE as c_ulong,
+            log2_throttle_limit: u32_as_usize(bindings::LOG2_EQ_THROTTLE),
             msix_index: vector.index.try_into()?,
         };
         let (mut queue, wrapped) = (core::ptr::null_mut(), vector.wrap());
@@ -81,9 +81,8 @@ impl Eq {
 
 impl Drop for Eq {
     fn drop(&mut self) {
+        let context = self.vector.device.context();
         // SAFETY: `self` owns the queue. This waits for its interrupts, before the receiver goes.
-        unsafe {
-            bindings::mana_gd_destroy_queue(self.vector.device.context(), self.queue.as_ptr())
-        };
+        unsafe { bindings::mana_gd_destroy_queue(context, self.queue.as_ptr()) };
     }
 }

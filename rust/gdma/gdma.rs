@@ -7,22 +7,56 @@
 //! As elsewhere in the kernel, telling a device where to write is not `unsafe`.
 //!
 //! C header: [`include/net/mana/gdma.h`](srctree/include/net/mana/gdma.h)
+//!
+//! # Examples
+//!
+//! A probe that keeps the type of the device's last error event:
+//!
+//! ```no_run
+//! use kernel::{auxiliary, device::Bound, prelude::*, sync::{atomic::{Atomic, Relaxed}, Arc}};
+//!
+//! struct Last(Atomic<u32>);
+//!
+//! impl gdma::EventHandler for Last {
+//!     fn handle(&self, event: &gdma::Event) {
+//!         self.0.store(event.kind.into(), Relaxed);
+//!     }
+//! }
+//!
+//! fn probe(auxiliary: &auxiliary::Device<Bound>) -> Result<gdma::Eq> {
+//!     // Both devices of a PCI function get the same one.
+//!     let make = || Ok(Arc::new(Last(Atomic::new(0)), GFP_KERNEL)?);
+//!     let (device, last) = gdma::Device::new(auxiliary, make)?;
+//!     gdma::Eq::for_errors(&device, last)
+//! }
+//! ```
 
-mod bus;
+#![deny(clippy::multiple_unsafe_ops_per_block)]
+
+#[allow(
+    warnings,
+    unsafe_op_in_unsafe_fn,
+    clippy::multiple_unsafe_ops_per_block
+)]
+mod bindings {
+    use kernel::bindings::{auxiliary_device, device, net_device};
+    include!(concat!(env!("GENERATED"), "/bindings.rs"));
+}
+
 mod cq_table;
 mod device;
 mod doorbell;
 mod eq;
+mod function;
 mod interrupt;
 mod port;
 mod reply;
 mod reset;
 mod trace;
 
-pub use bus::{Driver, Registration};
-pub use cq_table::{CompletionHandler, CqSlot, CqTable};
+pub use cq_table::{CompletionHandler, CqEntry, CqTable};
 pub use device::{Device, Kind};
-pub use doorbell::{Doorbell, UserDoorbell};
+pub use doorbell::{KernelDoorbell, UserDoorbell};
 pub use eq::Eq;
 pub use interrupt::{Event, EventHandler};
 pub use port::{Claim, Port};

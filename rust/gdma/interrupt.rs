@@ -9,7 +9,10 @@
 //!   moves the head past entries that are yet to come, and the queue never works.
 //! - It tells nobody but the Ethernet driver that a queue has been throttled.
 
-use crate::Device;
+use crate::{
+    bindings::{self, gdma_queue as Queue},
+    device::Device,
+};
 use core::{mem::offset_of, ptr::NonNull};
 use kernel::{
     error::from_err_ptr,
@@ -22,7 +25,6 @@ use kernel::{
     },
     types::Opaque,
 };
-use rdma_bindings as bindings;
 
 /// An entry of an event queue.
 #[derive(Clone, Copy)]
@@ -53,12 +55,13 @@ pub(crate) type Receiver = Arc<dyn EventHandler>;
 #[inline(never)]
 pub(crate) unsafe extern "C" fn deliver(
     context: *mut c_void,
-    _: *mut bindings::gdma_queue,
+    _: *mut Queue,
     event: *mut bindings::gdma_event,
 ) {
     // SAFETY: By the caller's promise.
-    let (receiver, event) = unsafe { (&*context.cast::<Receiver>(), *event) };
-    receiver.handle(&Event {
+    let event = unsafe { *event };
+    // SAFETY: By the caller's promise.
+    unsafe { &*context.cast::<Receiver>() }.handle(&Event {
         kind: event.type_,
         words: event.details,
     });
@@ -69,19 +72,23 @@ pub(crate) unsafe extern "C" fn deliver(
 /// # Safety
 ///
 /// `queue` is a live event queue.
-unsafe fn receiver(queue: *mut bindings::gdma_queue) -> Option<*const Receiver> {
-    // SAFETY: By the caller's promise. mana.ko sets these fields without a lock.
-    let (callback, context) = unsafe {
-        let eq = &raw const (*queue).__bindgen_anon_1.eq;
-        (
-            (&raw const (*eq).callback).read_volatile(),
-            (&raw const (*eq).context).read_volatile(),
-        )
+unsafe fn receiver(queue: *mut Queue) -> Option<*const Receiver> {
+    let at = |offset| queue.wrapping_byte_add(offset);
+    let callback = at(offset_of!(Queue, __bindgen_anon_1.eq.callback));
+    // SAFETY: By the caller's promise. mana.ko sets this field without a lock.
+    let callback = unsafe {
+        callback
+            .cast::<bindings::gdma_eq_callback>()
+            .read_volatile()
     };
+    let context = at(offset_of!(Queue, __bindgen_anon_1.eq.context));
+    // SAFETY: As above.
+    let context = unsafe { context.cast::<*const Receiver>().read_volatile() };
     let ours: unsafe extern "C" fn(_, _, _) = deliver;
-    core::ptr::fn_addr_eq(callback?, ours).then_some(context.cast_const().cast())
+    core::ptr::fn_addr_eq(callback?, ours).then_some(context)
 }
 
+/// What mana.ko calls for each queue of a vector.
 type QueueHandler = unsafe extern "C" fn(*mut c_void);
 
 /// The [`QueueHandler`] that mana.ko gives every vector, and does not export.
@@ -92,9 +99,11 @@ static WRAPPED: Atomic<*mut c_void> = Atomic::new(core::ptr::null_mut());
 /// Only mana.ko's interrupt handler may call this, for a queue of a vector that has been wrapped.
 #[inline(never)]
 unsafe extern "C" fn wrapper(raw: *mut c_void) {
-    let queue = raw.cast::<bindings::gdma_queue>();
-    // SAFETY: The interrupt handler's RCU read lock keeps the queue. The id is written whole.
-    let id = unsafe { Atomic::from_ptr(&raw mut (*queue).id) };
+    let queue = raw.cast::<Queue>();
+    // SAFETY: The interrupt handler's RCU read lock keeps the queue.
+    let id = unsafe { &raw mut (*queue).id };
+    // SAFETY: As above, and the id is written whole.
+    let id = unsafe { Atomic::from_ptr(id) };
     // A queue gets its id after its head, and before its first entry.
     if id.load(Acquire) == bindings::INVALID_QUEUE_ID {
         return;
@@ -144,12 +153,16 @@ impl Vector {
     /// Takes the lock of the function's vectors. We change a vector's handler only under it.
     fn lock(&self) -> MutexGuard<'_, ()> {
         // SAFETY: The context and its mutex are live by the invariant of `Device`.
-        unsafe { Mutex::from_raw((&raw mut (*self.device.context()).gic_mutex).cast()) }.lock()
+        let mutex = unsafe { &raw mut (*self.device.context()).gic_mutex };
+        // SAFETY: As above, and it is initialised.
+        unsafe { Mutex::from_raw(mutex.cast()) }.lock()
     }
 
     fn handler(&self) -> &Atomic<*mut c_void> {
+        // SAFETY: The context is live by the type invariant.
+        let field = unsafe { &raw mut (*self.raw.as_ptr()).handler };
         // SAFETY: The field is a pointer that lives as long as `self`, and mana.ko only reads it.
-        unsafe { Atomic::from_ptr((&raw mut (*self.raw.as_ptr()).handler).cast()) }
+        unsafe { Atomic::from_ptr(field.cast()) }
     }
 
     /// Wraps the vector's handler. Make the queue before dropping the result: after that, the
@@ -165,14 +178,16 @@ impl Vector {
     }
 
     fn has_a_queue_of_ours(&self) -> bool {
-        type Queues =
-            CList<Opaque<bindings::gdma_queue>, { offset_of!(bindings::gdma_queue, entry) }>;
+        type Queues = CList<Opaque<Queue>, { offset_of!(Queue, entry) }>;
 
-        let raw = self.raw.as_ptr();
-        // SAFETY: The context and its lock are live by the type invariant.
-        let _guard = unsafe { SpinLockIrq::from_raw((&raw mut (*raw).lock).cast()) }.lock();
+        // SAFETY: The context is live by the type invariant.
+        let lock = unsafe { &raw mut (*self.raw.as_ptr()).lock };
+        // SAFETY: As above.
+        let list = unsafe { &raw mut (*self.raw.as_ptr()).eq_list };
+        // SAFETY: The lock is initialised, and lives as long as the context.
+        let _guard = unsafe { SpinLockIrq::from_raw(lock.cast()) }.lock();
         // SAFETY: This is a list of queues by their `entry`, and its lock is held.
-        let queues = unsafe { Queues::from_raw((&raw mut (*raw).eq_list).cast()) };
+        let queues = unsafe { Queues::from_raw(list.cast()) };
         // SAFETY: Each queue on the list is a live event queue.
         (queues.iter()).any(|queue| unsafe { receiver(queue.get()) }.is_some())
     }

@@ -27,11 +27,11 @@ impl ReplyBuffer {
     }
 
     /// Runs `send` on a copy of `reply`, which then gets what `send` has left there.
-    pub(crate) fn lend(
+    pub(crate) fn lend<T>(
         &mut self,
         reply: &mut [u8],
-        send: impl FnOnce(*mut c_void) -> Result,
-    ) -> Result {
+        send: impl FnOnce(*mut c_void) -> T,
+    ) -> Result<T> {
         if reply.len() > SIZE {
             return Err(EINVAL);
         }
@@ -41,7 +41,7 @@ impl ReplyBuffer {
         let result = send(ours);
         // SAFETY: As above.
         unsafe { kernel::bindings::memcpy(theirs, ours, reply.len()) };
-        result
+        Ok(result)
     }
 }
 
@@ -50,7 +50,7 @@ impl Drop for ReplyBuffer {
         // SAFETY: The field is not used again.
         let bytes = unsafe { ManuallyDrop::take(&mut self.bytes) };
         if self.at_risk {
-            kernel_ext::leak(bytes);
+            kernel_ext::memory::leak(bytes);
         }
     }
 }

@@ -2,14 +2,13 @@
 
 //! The tracepoints `mana_rs:mana_rs_command` and `mana_rs:mana_rs_event`.
 
-use crate::Event;
+use crate::{bindings, interrupt::Event};
 use kernel::{
     device::Device,
     prelude::*,
     time::{Instant, Monotonic},
 };
-use kernel_ext::raw_device;
-use rdma_bindings as bindings;
+use kernel_ext::device::raw_device;
 
 /// A command in progress. It reads the clock only while the tracepoint is on.
 pub struct CommandTrace(Option<Instant<Monotonic>>);
@@ -27,17 +26,9 @@ impl CommandTrace {
     pub fn finish(self, device: &Device, name: &CStr, result: Result, status: u32) {
         let Some(start) = self.0 else { return };
         let error = result.map_or_else(Error::to_errno, |()| 0);
-        let nanoseconds = start.elapsed().as_nanos();
+        let (name, ns) = (name.as_char_ptr(), start.elapsed().as_nanos());
         // SAFETY: `device` is live, and `name` is a C string.
-        unsafe {
-            bindings::trace_command(
-                raw_device(device),
-                name.as_char_ptr(),
-                error,
-                status,
-                nanoseconds,
-            )
-        };
+        unsafe { bindings::trace_command(raw_device(device), name, error, status, ns) };
     }
 }
 

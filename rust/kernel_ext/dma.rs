@@ -1,98 +1,94 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Coherent DMA memory in two shapes: rings of separate pages, and small blocks from a pool.
+//!
+//! # Examples
+//!
+//! ```no_run
+//! use kernel::{io::io_read, prelude::*};
+//! use kernel_ext::{device::BoundDevice, dma::Ring};
+//!
+//! #[derive(FromBytes, IntoBytes)]
+//! #[repr(C)]
+//! struct Entry {
+//!     len: u32,
+//!     status: u32,
+//! }
+//!
+//! fn status(device: &BoundDevice, index: usize) -> Result<u32> {
+//!     let ring = Ring::new(device, 1 << 20)?;
+//!     Ok(io_read!(ring.at::<Entry>(index), .status))
+//! }
+//! ```
 
-use crate::{raw_device, BoundDevice};
+use crate::{
+    bindings,
+    device::{raw_device, BoundDevice, WhileBound},
+};
 use core::ptr::NonNull;
 use kernel::{
-    bindings,
-    device::{Bound, Device},
-    dma::{Coherent, DmaAddress},
+    dma::{Coherent, CoherentView, DmaAddress},
+    io::{io_project, Io},
     page::PAGE_SIZE,
     prelude::*,
     sync::{Arc, ArcBorrow},
 };
 
-const WORD: usize = size_of::<u64>();
+/// The least size of a [`Ring`], and the greatest of its entries.
+const LEAST: usize = 4096;
 
-/// Memory that is shared with a device, and whose offsets wrap around its end.
+/// Memory that is shared with a device, and whose indices wrap around its end.
 ///
 /// It is made of single pages, so a large one needs no contiguous memory.
-///
-/// # Invariants
-///
-/// `len` is a power of two of at least one word, and `pages` holds that many bytes in pieces of
-/// `min(len, PAGE_SIZE)`.
 pub struct Ring {
-    pages: KVVec<Coherent<[u64]>>,
-    len: usize,
+    pages: WhileBound<KVVec<Coherent<[u8]>>>,
+    size: usize,
 }
 
 impl Ring {
-    /// Allocates `len` zeroed bytes. `len` must be a power of two.
-    pub fn new(device: &Device<Bound>, len: usize) -> Result<Self> {
-        if !len.is_power_of_two() || len < WORD {
+    /// Allocates `size` zeroed bytes. That must be a power of two, and at least 4 KiB.
+    pub fn new(device: &BoundDevice, size: usize) -> Result<Self> {
+        if !size.is_power_of_two() || size < LEAST {
             return Err(EINVAL);
         }
-        let count = len.div_ceil(PAGE_SIZE);
+        let count = size.div_ceil(PAGE_SIZE);
         let mut pages = KVVec::with_capacity(count, GFP_KERNEL)?;
         for _ in 0..count {
-            let page = Coherent::zeroed_slice(device, len.min(PAGE_SIZE) / WORD, GFP_KERNEL)?;
+            let page = Coherent::zeroed_slice(device, size.min(PAGE_SIZE), GFP_KERNEL)?;
             pages.push(page, GFP_KERNEL)?;
         }
-        // INVARIANT: Checked and allocated above.
-        Ok(Self { pages, len })
+        let pages = device.attach(pages);
+        Ok(Self { pages, size })
     }
 
     /// Returns the size in bytes.
     #[inline]
     pub fn size(&self) -> usize {
-        self.len
+        self.size
     }
 
-    /// Returns the device's address for the byte at `offset`.
-    pub fn dma_address(&self, offset: usize) -> DmaAddress {
-        let (page, within) = self.locate(offset);
-        page.dma_address() + within as DmaAddress
-    }
-
-    /// Reads the word that holds the byte at `offset`.
+    /// Returns entry `index`, for a ring of `T`s. The size of a `T` must divide 4 KiB.
     #[inline]
-    pub fn read(&self, offset: usize) -> u64 {
-        // SAFETY: The word is valid, and is only ever accessed as I/O memory is.
-        unsafe { self.word(offset).read_volatile() }
+    pub fn at<T: FromBytes + IntoBytes>(&self, index: usize) -> CoherentView<'_, T> {
+        const_assert!(LEAST % size_of::<T>() == 0);
+        let offset = index.wrapping_mul(size_of::<T>()) & (self.size - 1);
+        let rest = io_project!(&self.pages[offset / PAGE_SIZE], [panic: offset % PAGE_SIZE..]);
+        // PANIC: The entry's size divides both its offset and the size of its page.
+        rest.try_cast().expect("an entry is aligned, and whole")
     }
 
-    /// Writes the word that holds the byte at `offset`.
-    #[inline]
-    pub fn write(&self, offset: usize, value: u64) {
-        // SAFETY: The word is valid, and is only ever accessed as I/O memory is.
-        unsafe { self.word(offset).write_volatile(value) }
-    }
-
-    /// Moves all words round, so that the one that holds the byte at `offset` comes first.
-    pub fn rotate_left(&self, offset: usize) {
-        let (middle, end) = ((offset & (self.len - 1)) / WORD, self.len / WORD);
-        for mut words in [0..middle, middle..end, 0..end] {
+    /// Moves all words round, so that word `index` comes first.
+    pub fn rotate_left(&self, index: usize) {
+        let end = self.size / size_of::<u64>();
+        let first = index.checked_rem(end).unwrap_or(0);
+        for mut words in [0..first, first..end, 0..end] {
             while let (Some(low), Some(high)) = (words.next(), words.next_back()) {
-                let saved = self.read(low * WORD);
-                self.write(low * WORD, self.read(high * WORD));
-                self.write(high * WORD, saved);
+                let (low, high) = (self.at::<u64>(low), self.at::<u64>(high));
+                let saved = low.read_val();
+                low.write_val(high.read_val());
+                high.write_val(saved);
             }
         }
-    }
-
-    #[inline]
-    fn locate(&self, offset: usize) -> (&Coherent<[u64]>, usize) {
-        let offset = offset & (self.len - 1);
-        (&self.pages[offset / PAGE_SIZE], offset % PAGE_SIZE)
-    }
-
-    /// Returns a valid, aligned pointer: by the type invariant the offset is within its page.
-    #[inline]
-    fn word(&self, offset: usize) -> *mut u64 {
-        let (page, within) = self.locate(offset);
-        page.as_mut_ptr().cast::<u64>().wrapping_add(within / WORD)
     }
 }
 
@@ -105,7 +101,7 @@ impl Ring {
 /// `raw` is a live pool of `N`-byte blocks for `_device`.
 pub struct Pool<const N: usize> {
     raw: NonNull<bindings::dma_pool>,
-    _device: KBox<dyn BoundDevice>,
+    _device: BoundDevice,
 }
 
 // SAFETY: A pool belongs to no thread.
@@ -115,28 +111,20 @@ unsafe impl<const N: usize> Sync for Pool<N> {}
 
 impl<const N: usize> Pool<N> {
     /// Creates an empty pool. `N` must be a power of two.
-    pub fn new(name: &CStr, device: impl BoundDevice) -> Result<Arc<Self>> {
-        const { assert!(N.is_power_of_two()) };
-        let device = KBox::new(device, GFP_KERNEL)?;
-        // SAFETY: `name` is a C string, which the pool copies, and `device` is valid.
-        let raw = unsafe {
-            rdma_bindings::dma_pool_create(name.as_char_ptr(), raw_device(device.bound()), N)
-        };
+    pub fn new(name: &CStr, device: &BoundDevice) -> Result<Arc<Self>> {
+        const_assert!(N.is_power_of_two());
+        // SAFETY: `name` is a C string, which the pool copies, and `device` is bound.
+        let raw = unsafe { bindings::dma_pool_create(name.as_char_ptr(), raw_device(device), N) };
+        let (raw, _device) = (NonNull::new(raw).ok_or(ENOMEM)?, device.clone());
         // INVARIANT: Created above.
-        let pool = Self {
-            raw: NonNull::new(raw).ok_or(ENOMEM)?,
-            _device: device,
-        };
-        Ok(Arc::new(pool, GFP_KERNEL)?)
+        Ok(Arc::new(Self { raw, _device }, GFP_KERNEL)?)
     }
 
     /// Allocates a block that holds `contents`. Does not sleep.
     pub fn store(self: ArcBorrow<'_, Self>, contents: &[u8; N]) -> Result<Block<N>> {
-        let mut address = 0;
+        let (raw, mut address) = (self.raw.as_ptr(), 0);
         // SAFETY: The pool is live by the type invariant, and `address` is valid for writes.
-        let memory = unsafe {
-            bindings::dma_pool_alloc(self.raw.as_ptr(), bindings::GFP_ATOMIC, &mut address)
-        };
+        let memory = unsafe { bindings::dma_pool_alloc(raw, bindings::GFP_ATOMIC, &mut address) };
         let memory = NonNull::new(memory).ok_or(ENOMEM)?;
         // SAFETY: The block has `N` bytes, and nothing else knows of it yet.
         unsafe { memory.cast().write(*contents) };

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The system's memory, and work that reclaiming it may wait for.
+//! The system's memory.
 
-use core::ptr::NonNull;
-use kernel::{bindings::workqueue_struct, page::PAGE_SIZE, prelude::*};
-use rdma_bindings as bindings;
+use crate::bindings;
+use core::mem::ManuallyDrop;
+use kernel::{page::PAGE_SIZE, prelude::*};
 
 /// Returns how many bytes of RAM the kernel manages.
 pub fn total() -> usize {
@@ -22,36 +22,10 @@ pub fn without_io<T>(action: impl FnOnce() -> T) -> T {
     result
 }
 
-/// A workqueue with a thread in reserve, so that its work runs when no memory is left.
-///
-/// # Invariants
-///
-/// `self` owns the workqueue.
-pub struct ReclaimQueue(NonNull<workqueue_struct>);
-
-// SAFETY: Any thread may destroy a workqueue.
-unsafe impl Send for ReclaimQueue {}
-// SAFETY: The workqueue functions do their own locking.
-unsafe impl Sync for ReclaimQueue {}
-
-impl ReclaimQueue {
-    /// Makes a queue that is bound to no CPU.
-    pub fn new(name: &CStr) -> Result<Self> {
-        // SAFETY: `name` is a C string, which the workqueue copies.
-        let raw = unsafe { bindings::alloc_reclaim_workqueue(name.as_char_ptr()) };
-        // INVARIANT: Allocated above.
-        NonNull::new(raw).map(Self).ok_or(ENOMEM)
-    }
-
-    /// Returns the C structure.
-    pub fn as_raw(&self) -> *mut workqueue_struct {
-        self.0.as_ptr()
-    }
-}
-
-impl Drop for ReclaimQueue {
-    fn drop(&mut self) {
-        // SAFETY: By the type invariant.
-        unsafe { kernel::bindings::destroy_workqueue(self.as_raw()) };
+/// Keeps `value` for ever, and tells kmemleak that this is meant.
+pub fn leak<T>(value: T) {
+    if let Ok(kept) = KBox::new(ManuallyDrop::new(value), GFP_NOWAIT) {
+        // SAFETY: The function only looks the pointer up.
+        unsafe { bindings::kmemleak_not_leak(KBox::into_raw(kept).cast()) };
     }
 }

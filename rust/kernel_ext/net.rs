@@ -4,11 +4,13 @@
 //!
 //! C header: [`include/linux/netdevice.h`](srctree/include/linux/netdevice.h)
 
+use crate::bindings;
 use core::ptr::NonNull;
 use kernel::{
     container_of,
     error::to_result,
     fmt,
+    num::casts::u32_as_usize,
     prelude::*,
     sync::{
         aref::{ARef, AlwaysRefCounted},
@@ -16,14 +18,13 @@ use kernel::{
     },
     types::Opaque,
 };
-use rdma_bindings as bindings;
 
 /// An Ethernet address, in the order of the wire.
 pub type MacAddress = [u8; 6];
 
 /// Returns the kernel's own random key for receive-side scaling.
 pub fn rss_key<const N: usize>() -> [u8; N] {
-    const { assert!(N <= bindings::NETDEV_RSS_KEY_LEN as usize) };
+    const_assert!(N <= u32_as_usize(bindings::NETDEV_RSS_KEY_LEN));
     let mut key = [0; N];
     // SAFETY: `key` has `N` bytes, and so has the kernel's.
     unsafe { bindings::netdev_rss_key_fill(key.as_mut_ptr().cast(), N) };
@@ -53,6 +54,8 @@ unsafe impl AlwaysRefCounted for NetDevice {
 }
 
 impl NetDevice {
+    /// Wraps the C structure.
+    ///
     /// # Safety
     ///
     /// `raw` is a network device that is live for `'a`.
@@ -70,10 +73,8 @@ impl NetDevice {
     /// Returns the largest payload of a frame.
     #[inline]
     pub fn mtu(&self) -> u32 {
-        let field = self.as_raw().wrapping_byte_add(bindings::NETDEV_MTU_OFFSET);
-        // SAFETY: This is `unsigned int mtu` of a live device, read as `READ_ONCE` does. A shim
-        // would cost a call, on the data path.
-        unsafe { field.cast::<u32>().read_volatile() }
+        // SAFETY: The device is live.
+        unsafe { bindings::netdev_mtu(self.as_raw()) }
     }
 
     /// Stops the transmit queues, until the device's driver starts them again.
@@ -113,13 +114,9 @@ impl NetDevice {
 impl fmt::Display for NetDevice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // A rename can race with this, so work on a copy.
-        let mut name = [0u8; bindings::IFNAMSIZ as usize];
-        // SAFETY: The device is live, so its name is readable up to the terminator that is always
-        // within `IFNAMSIZ` bytes. The destination has that size.
-        unsafe {
-            let source = bindings::netdev_name(self.as_raw());
-            kernel::bindings::sized_strscpy(name.as_mut_ptr(), source, name.len());
-        }
+        let mut name = [0u8; u32_as_usize(bindings::IFNAMSIZ)];
+        // SAFETY: The device is live, and `name` has the size of an interface's name.
+        unsafe { bindings::netdev_copy_name(name.as_mut_ptr(), self.as_raw()) };
         fmt::Display::fmt(CStr::from_bytes_until_nul(&name).unwrap_or_default(), f)
     }
 }
@@ -138,6 +135,7 @@ pub trait NetListener: Send + Sync + 'static {
     fn notify(&self, device: &NetDevice, event: NetEvent);
 }
 
+/// A listener, and its link in the netdevice chain.
 #[pin_data]
 struct Block<T> {
     listener: T,
@@ -184,15 +182,15 @@ impl<T: NetListener> Notifier<T> {
             Ok(bindings::NETDEV_CHANGEUPPER | bindings::NETDEV_REGISTER) => NetEvent::Master,
             _ => return bindings::NOTIFY_DONE as c_int,
         };
-        // SAFETY: The block is within a live `Block<T>`, and `info` names a device that is live
-        // during the call.
-        let (this, device) = unsafe {
-            (
-                &*container_of!(Opaque::cast_from(block), Block<T>, block),
-                NetDevice::from_raw(bindings::netdev_notifier_info_to_dev(info)),
-            )
-        };
-        this.listener.notify(device, event);
+        #[expect(clippy::multiple_unsafe_ops_per_block, reason = "the macro has two")]
+        // SAFETY: By the caller's promise.
+        let this = unsafe { container_of!(Opaque::cast_from(block), Block<T>, block) };
+        // SAFETY: The chain passes a `netdev_notifier_info`.
+        let device = unsafe { bindings::netdev_notifier_info_to_dev(info) };
+        // SAFETY: The device is live during the call.
+        let device = unsafe { NetDevice::from_raw(device) };
+        // SAFETY: Dropping the `Notifier` waits for this call before it frees the block.
+        unsafe { &*this }.listener.notify(device, event);
         bindings::NOTIFY_DONE as c_int
     }
 }

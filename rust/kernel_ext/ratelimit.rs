@@ -4,7 +4,8 @@
 //!
 //! C header: [`include/linux/ratelimit.h`](srctree/include/linux/ratelimit.h)
 
-use kernel::{bindings, prelude::*, types::Opaque};
+use crate::bindings;
+use kernel::{prelude::*, types::Opaque};
 
 /// The kernel's default limit: ten messages in five seconds.
 ///
@@ -27,7 +28,7 @@ impl RateLimit {
     pub fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             // SAFETY: `slot` is valid for writes.
-            state <- Opaque::ffi_init(|slot| unsafe { rdma_bindings::ratelimit_default_init(slot) }),
+            state <- Opaque::ffi_init(|slot| unsafe { bindings::ratelimit_default_init(slot) }),
         })
     }
 

@@ -5,16 +5,28 @@
 //! [`kernel::xarray::XArray`] locks with interrupts on, and would deadlock in one.
 //!
 //! C header: [`include/linux/xarray.h`](srctree/include/linux/xarray.h)
+//!
+//! # Examples
+//!
+//! ```no_run
+//! use kernel::prelude::*;
+//! use kernel_ext::xarray::IrqXArray;
+//!
+//! let names = KBox::pin_init(IrqXArray::new(), GFP_KERNEL)?;
+//! names.insert(7, KBox::new("seven", GFP_KERNEL)?)?;
+//! assert_eq!(names.lock().get(7), Some(&"seven"));
+//! # Ok::<(), Error>(())
+//! ```
 
+use crate::bindings::{self, XA_MARK_0, XA_PRESENT};
 use core::marker::PhantomData;
 use kernel::{
-    bindings,
     error::to_result,
+    num::casts::u32_as_usize,
     prelude::*,
     sync::{SpinLockIrq, SpinLockIrqGuard},
     types::{ForeignOwnable, NotThreadSafe, Opaque},
 };
-use rdma_bindings::{XA_MARK_0, XA_PRESENT};
 
 /// A sparse array of owned values, each of which can carry a mark.
 ///
@@ -25,7 +37,8 @@ use rdma_bindings::{XA_MARK_0, XA_PRESENT};
 pub struct IrqXArray<T: ForeignOwnable> {
     #[pin]
     xa: Opaque<bindings::xarray>,
-    _values: PhantomData<T>,
+    /// Invariant in `T`, as values go in through a shared reference.
+    _values: PhantomData<(T, fn(T))>,
 }
 
 // SAFETY: The array belongs to no thread, and its values may be sent.
@@ -37,10 +50,10 @@ impl<T: ForeignOwnable> IrqXArray<T> {
     /// Creates an empty array.
     pub fn new() -> impl PinInit<Self> {
         // The XArray keeps tags in the low two bits of an entry.
-        const { assert!(T::FOREIGN_ALIGN >= 4) };
+        const_assert!(T::FOREIGN_ALIGN >= 4);
         pin_init!(Self {
             // SAFETY: `slot` is valid for writes.
-            xa <- Opaque::ffi_init(|slot| unsafe { rdma_bindings::xa_init_irq(slot) }),
+            xa <- Opaque::ffi_init(|slot| unsafe { bindings::xa_init_irq(slot) }),
             _values: PhantomData,
         })
     }
@@ -50,7 +63,7 @@ impl<T: ForeignOwnable> IrqXArray<T> {
         let entry = value.into_foreign();
         // SAFETY: The array is initialised, and `entry` is aligned as an entry must be.
         // INVARIANT: On success the array owns `entry`.
-        let status = unsafe { rdma_bindings::xa_insert_irq(self.xa.get(), index as usize, entry) };
+        let status = unsafe { bindings::xa_insert_irq(self.xa.get(), u32_as_usize(index), entry) };
         // SAFETY: `entry` came from `into_foreign`, and the array did not take it.
         to_result(status).inspect_err(|_| drop(unsafe { T::from_foreign(entry) }))
     }
@@ -59,7 +72,7 @@ impl<T: ForeignOwnable> IrqXArray<T> {
     pub fn remove(&self, index: u32) -> Option<T> {
         let _guard = self.lock();
         // SAFETY: The lock is held.
-        let entry = unsafe { bindings::__xa_erase(self.xa.get(), index as usize) };
+        let entry = unsafe { bindings::__xa_erase(self.xa.get(), u32_as_usize(index)) };
         // SAFETY: By the type invariant `entry` is null or came from `into_foreign`, and the array
         // has given it up. Borrows of it ended with the last guard.
         unsafe { T::try_from_foreign(entry) }
@@ -68,8 +81,10 @@ impl<T: ForeignOwnable> IrqXArray<T> {
     /// Locks the array, with interrupts off.
     #[inline]
     pub fn lock(&self) -> Guard<'_, T> {
-        // SAFETY: By the type invariant the lock is initialised, and it lives as long as `self`.
-        let lock = unsafe { SpinLockIrq::from_raw(&raw mut (*self.xa.get()).xa_lock) };
+        // SAFETY: The array is initialised by the type invariant.
+        let lock = unsafe { &raw mut (*self.xa.get()).xa_lock };
+        // SAFETY: So is its lock, which lives as long as `self`.
+        let lock = unsafe { SpinLockIrq::from_raw(lock) };
         Guard {
             array: self,
             _lock: lock.lock(),
@@ -78,28 +93,23 @@ impl<T: ForeignOwnable> IrqXArray<T> {
     }
 
     fn find(&self, from: u32, filter: bindings::xa_mark_t) -> Option<u32> {
-        let mut index = from as usize;
+        let mut index = u32_as_usize(from);
         // SAFETY: The array is initialised, and `index` is valid for reads and writes.
         let entry = unsafe { bindings::xa_find(self.xa.get(), &mut index, usize::MAX, filter) };
         u32::try_from(index).ok().filter(|_| !entry.is_null())
     }
 
-    /// Returns the first index from `from` on that has a value.
-    pub fn next_index(&self, from: u32) -> Option<u32> {
-        self.find(from, XA_PRESENT)
-    }
-
     /// Returns each index that has a value from the start of the walk to its end.
     pub fn indices(&self) -> impl Iterator<Item = u32> + '_ {
-        let after = |index: &u32| self.next_index(index.checked_add(1)?);
-        core::iter::successors(self.next_index(0), after)
+        let after = |index: &u32| self.find(index.checked_add(1)?, XA_PRESENT);
+        core::iter::successors(self.find(0, XA_PRESENT), after)
     }
 
     /// Returns the first index whose value is marked.
     #[inline]
     pub fn first_marked(&self) -> Option<u32> {
         // SAFETY: The array is initialised.
-        if !unsafe { rdma_bindings::xa_marked(self.xa.get(), XA_MARK_0) } {
+        if !unsafe { bindings::xa_marked(self.xa.get(), XA_MARK_0) } {
             return None;
         }
         self.find(0, XA_MARK_0)
@@ -109,9 +119,7 @@ impl<T: ForeignOwnable> IrqXArray<T> {
 #[pinned_drop]
 impl<T: ForeignOwnable> PinnedDrop for IrqXArray<T> {
     fn drop(self: Pin<&mut Self>) {
-        while let Some(index) = self.next_index(0) {
-            self.remove(index);
-        }
+        self.indices().for_each(|index| drop(self.remove(index)));
         // An insertion that ran out of memory can have left empty nodes.
         // SAFETY: The array is initialised, and owns no value now.
         unsafe { bindings::xa_destroy(self.xa.get()) };
@@ -131,7 +139,7 @@ impl<T: ForeignOwnable> Guard<'_, T> {
     #[inline]
     pub fn get(&self, index: u32) -> Option<T::Borrowed<'_>> {
         // SAFETY: The array is initialised.
-        let entry = unsafe { bindings::xa_load(self.array.xa.get(), index as usize) };
+        let entry = unsafe { bindings::xa_load(self.array.xa.get(), u32_as_usize(index)) };
         // SAFETY: The entry came from `into_foreign`, and cannot be removed while the lock is held.
         (!entry.is_null()).then(|| unsafe { T::borrow(entry) })
     }
@@ -139,17 +147,17 @@ impl<T: ForeignOwnable> Guard<'_, T> {
     /// Marks the value at `index`, if there is one. Never allocates.
     pub fn mark(&self, index: u32) {
         // SAFETY: The lock is held.
-        unsafe { bindings::__xa_set_mark(self.array.xa.get(), index as usize, XA_MARK_0) };
+        unsafe { bindings::__xa_set_mark(self.array.xa.get(), u32_as_usize(index), XA_MARK_0) };
     }
 
     /// Clears the mark at `index`.
     pub fn unmark(&self, index: u32) {
         // SAFETY: The lock is held.
-        unsafe { bindings::__xa_clear_mark(self.array.xa.get(), index as usize, XA_MARK_0) };
+        unsafe { bindings::__xa_clear_mark(self.array.xa.get(), u32_as_usize(index), XA_MARK_0) };
     }
 }
 
-#[kunit_tests(mana_rs_xarray)]
+#[kunit_tests(rust_ext_xarray)]
 mod tests {
     use super::*;
 
@@ -183,7 +191,7 @@ mod tests {
         assert_eq!(array.first_marked(), Some(u32::MAX));
         array.remove(u32::MAX);
         assert_eq!(array.first_marked(), None);
-        assert_eq!(array.next_index(1), Some(70));
+        assert!(array.indices().eq([0, 70]));
         Ok(())
     }
 }

@@ -3,100 +3,146 @@
 //! User contexts, and the device pages that they map.
 
 use crate::{
-    device::{driver, Device},
-    object::{self, to_errno},
+    access::Access,
+    bindings,
+    device::{Device, Operations, Registered},
+    object::{device_of, to_errno, WithHeader},
     udata::Udata,
+    umem::Umem,
 };
-use core::marker::PhantomData;
-use kernel::{bindings::vm_area_struct, error::to_result, page::PAGE_SIZE, prelude::*};
-use rdma_bindings as bindings;
+use core::{marker::PhantomData, ops::Deref};
+use kernel::{error::to_result, page::PAGE_SIZE, prelude::*};
+use kernel_ext::device::IoPage;
 
 /// A driver's data for one open device file. It is dropped after the file's other objects.
-pub trait Context<D>: Sized + Send + Sync {
+pub trait Context<D>: Sized {
     /// Makes a context.
-    fn open(device: &D, udata: &Udata<'_>) -> Result<Self>;
+    fn alloc(device: &D, udata: &Udata<'_>) -> Result<Self>;
 
-    /// Returns the page that `mmap` gives, write-combined, at an offset of `index` pages.
-    fn page(&self, index: usize) -> Option<IoPage<'_>>;
+    /// Returns what `mmap` gives at an offset of `pgoff` pages.
+    fn mmap(&self, pgoff: usize) -> Result<Mmap<'_>>;
 }
 
-/// The permission to map one page of device registers into a process.
-pub struct IoPage<'a> {
-    frame: usize,
-    _owner: PhantomData<&'a ()>,
+/// What a process can map. The core takes it away before it destroys the context.
+pub enum Mmap<'a> {
+    /// A page of the device that does the DMA, with write combining.
+    WriteCombined(IoPage<'a>),
 }
 
-impl IoPage<'_> {
+type Object<D> = WithHeader<bindings::ib_ucontext, <D as Device>::Context>;
+
+/// A call from a process that has a context on the device.
+///
+/// # Invariants
+///
+/// `raw` is a context of `device`, and is live for `'a`.
+pub struct User<'a, D> {
+    udata: Udata<'a>,
+    raw: *mut bindings::ib_ucontext,
+    device: &'a Registered<D>,
+    _invariant: PhantomData<fn(D) -> D>,
+}
+
+impl<'a, D: Device> User<'a, D> {
     /// # Safety
     ///
-    /// The whole page frame is registers of the device, which a process may use without harm to the
-    /// kernel.
-    pub unsafe fn new(frame: usize) -> Self {
-        Self {
-            frame,
-            _owner: PhantomData,
-        }
+    /// The call is one that makes an object in a context of `device`.
+    pub(crate) unsafe fn new(device: &'a Registered<D>, udata: Option<Udata<'a>>) -> Option<Self> {
+        // INVARIANT: By the caller's promise the core has put the context in its record.
+        let (raw, udata) = udata.map(|udata| (udata.context(), udata))?;
+        Some(Self {
+            udata,
+            raw,
+            device,
+            _invariant: PhantomData,
+        })
+    }
+
+    /// Returns the driver's data for the caller's context.
+    pub fn context(&self) -> &'a D::Context {
+        // SAFETY: By the type invariant.
+        unsafe { Object::<D>::data(self.raw) }
+    }
+
+    /// Pins a buffer of the caller.
+    pub fn umem_get(&self, address: u64, len: u64, access: Access) -> Result<Umem> {
+        // SAFETY: The context is live by the type invariant.
+        let device = unsafe { device_of(self.raw) };
+        // SAFETY: So its device is registered.
+        unsafe { Umem::get((device, &self.device.parent), None, address, len, access) }
     }
 }
 
-pub(crate) type Object<D> = object::Object<bindings::ib_ucontext, <D as Device>::Context>;
+impl<'a, D> Deref for User<'a, D> {
+    type Target = Udata<'a>;
 
-pub(crate) fn install<D: Device>(ops: &mut bindings::ib_device_ops) {
-    ops.size_ib_ucontext = Object::<D>::SIZE;
-    ops.alloc_ucontext = Some(alloc_ucontext::<D>);
-    ops.dealloc_ucontext = Some(dealloc_ucontext::<D>);
-    ops.mmap = Some(mmap::<D>);
-    ops.disassociate_ucontext = Some(disassociate_ucontext);
+    fn deref(&self) -> &Udata<'a> {
+        &self.udata
+    }
 }
 
-/// # Safety
-///
-/// The core's contract.
-unsafe extern "C" fn alloc_ucontext<D: Device>(
-    context: *mut bindings::ib_ucontext,
-    udata: *mut bindings::ib_udata,
-) -> c_int {
-    // SAFETY: By the core's contract.
-    to_errno(|| unsafe {
-        let udata = Udata::new(udata).ok_or(EINVAL)?;
-        Object::<D>::init(
-            context,
-            D::Context::open(driver((*context).device), &udata)?,
-        );
-        Ok(())
-    })
-}
+impl<D: Device<Context: Context<D>>> Operations<D> {
+    /// Lets processes open the device.
+    pub fn with_context(&mut self) -> &mut Self {
+        self.0.size_ib_ucontext = Object::<D>::SIZE;
+        self.0.alloc_ucontext = Some(Self::alloc_ucontext);
+        self.0.dealloc_ucontext = Some(Self::dealloc_ucontext);
+        self.0.mmap = Some(Self::mmap);
+        self.0.disassociate_ucontext = Some(disassociate_ucontext);
+        self
+    }
 
-/// # Safety
-///
-/// The core's contract.
-unsafe extern "C" fn dealloc_ucontext<D: Device>(context: *mut bindings::ib_ucontext) {
-    // SAFETY: By the core's contract.
-    unsafe { Object::<D>::drop_data(context) }
-}
+    /// # Safety
+    ///
+    /// The core's contract.
+    unsafe extern "C" fn alloc_ucontext(
+        raw: *mut bindings::ib_ucontext,
+        udata: *mut bindings::ib_udata,
+    ) -> c_int {
+        // SAFETY: By the core's contract.
+        let device = unsafe { Registered::<D>::of(raw) };
+        // SAFETY: This is the call's own.
+        let udata = unsafe { Udata::new(udata) }.ok_or(EINVAL);
+        let data = udata.and_then(|udata| D::Context::alloc(device, &udata));
+        // SAFETY: The core has allocated the context, with the size that was set.
+        unsafe { Object::<D>::init(raw, data) }
+    }
 
-/// # Safety
-///
-/// The core's contract.
-unsafe extern "C" fn mmap<D: Device>(
-    context: *mut bindings::ib_ucontext,
-    vma: *mut vm_area_struct,
-) -> c_int {
-    // SAFETY: By the core's contract, and an `IoPage` may be mapped. The core takes the mapping
-    // away before it destroys the context.
-    to_errno(|| unsafe {
-        let page = Object::<D>::data(context)
-            .page((*vma).vm_pgoff)
-            .ok_or(EINVAL)?;
-        to_result(bindings::rdma_user_mmap_io(
-            context,
-            vma,
-            page.frame,
-            PAGE_SIZE,
-            bindings::pgprot_writecombine(vma),
-            core::ptr::null_mut(),
-        ))
-    })
+    /// # Safety
+    ///
+    /// The core's contract.
+    unsafe extern "C" fn dealloc_ucontext(raw: *mut bindings::ib_ucontext) {
+        // SAFETY: By the core's contract. Without buffers to check, this cannot fail.
+        unsafe { Object::<D>::destroy(raw, core::ptr::null_mut()) };
+    }
+
+    /// # Safety
+    ///
+    /// The core's contract.
+    unsafe extern "C" fn mmap(
+        raw: *mut bindings::ib_ucontext,
+        vma: *mut bindings::vm_area_struct,
+    ) -> c_int {
+        // SAFETY: By the core's contract.
+        let device = unsafe { Registered::<D>::of(raw) };
+        // SAFETY: By the core's contract.
+        let context = unsafe { Object::<D>::data(raw) };
+        // SAFETY: The area is being set up by the current task.
+        let found = context.mmap(unsafe { (*vma).vm_pgoff });
+        to_errno(found.and_then(|Mmap::WriteCombined(page)| {
+            let (frame, entry) = (
+                page.frame_of(&device.parent).ok_or(EINVAL)?,
+                core::ptr::null_mut(),
+            );
+            // SAFETY: As above.
+            let prot = unsafe { bindings::pgprot_writecombine(vma) };
+            // SAFETY: An `IoPage` may be mapped while its device is bound, and that outlasts the
+            // context.
+            to_result(unsafe {
+                bindings::rdma_user_mmap_io(raw, vma, frame, PAGE_SIZE, prot, entry)
+            })
+        }))
+    }
 }
 
 /// Without this operation, removing a device would wait for every process to close it.

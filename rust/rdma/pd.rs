@@ -3,61 +3,57 @@
 //! Protection domains.
 
 use crate::{
-    device::{driver, Device},
-    object::{self, to_errno},
+    bindings,
+    device::{Device, Operations, Registered},
+    object::WithHeader,
     udata::Udata,
 };
-use kernel::{error::to_result, prelude::*};
-use rdma_bindings as bindings;
+use kernel::prelude::*;
 
 /// A driver's data for a protection domain.
-pub trait Pd<D>: Sized + Send + Sync {
+pub trait Pd<D>: Sized {
     /// Makes a PD, for the kernel if there is no `udata`.
     fn alloc(device: &D, udata: Option<&Udata<'_>>) -> Result<Self>;
 }
 
-pub(crate) type Object<D> = object::Object<bindings::ib_pd, <D as Device>::Pd>;
+type Object<D> = WithHeader<bindings::ib_pd, <D as Device>::Pd>;
 
-pub(crate) fn install<D: Device>(ops: &mut bindings::ib_device_ops) {
-    ops.size_ib_pd = Object::<D>::SIZE;
-    ops.alloc_pd = Some(alloc_pd::<D>);
-    ops.dealloc_pd = Some(dealloc_pd::<D>);
-}
-
-/// Returns the driver's data for the device of `pd`, and for `pd`.
+/// Returns the device of `pd`, and the driver's data for `pd`.
 ///
 /// # Safety
 ///
 /// `pd` is a PD of a `D` that is live for `'a`.
-pub(crate) unsafe fn with_device<'a, D: Device>(pd: *mut bindings::ib_pd) -> (&'a D, &'a D::Pd) {
+pub(crate) unsafe fn with_device<'a, D: Device>(
+    pd: *mut bindings::ib_pd,
+) -> (&'a Registered<D>, &'a D::Pd) {
     // SAFETY: By the caller's promise. A device outlives its objects.
-    unsafe { (driver((*pd).device), Object::<D>::data(pd)) }
+    let device = unsafe { Registered::of(pd) };
+    // SAFETY: By the caller's promise.
+    (device, unsafe { Object::<D>::data(pd) })
 }
 
-/// # Safety
-///
-/// The core's contract.
-unsafe extern "C" fn alloc_pd<D: Device>(
-    pd: *mut bindings::ib_pd,
-    udata: *mut bindings::ib_udata,
-) -> c_int {
-    // SAFETY: By the core's contract.
-    to_errno(|| unsafe {
-        let data = D::Pd::alloc(driver((*pd).device), Udata::new(udata).as_ref())?;
-        Object::<D>::init(pd, data);
-        Ok(())
-    })
-}
+impl<D: Device<Pd: Pd<D>>> Operations<D> {
+    /// Adds protection domains.
+    pub fn with_pd(&mut self) -> &mut Self {
+        self.0.size_ib_pd = Object::<D>::SIZE;
+        self.0.alloc_pd = Some(Self::alloc_pd);
+        self.0.dealloc_pd = Some(Object::<D>::destroy);
+        self
+    }
 
-/// # Safety
-///
-/// The core's contract.
-unsafe extern "C" fn dealloc_pd<D: Device>(
-    pd: *mut bindings::ib_pd,
-    udata: *mut bindings::ib_udata,
-) -> c_int {
-    // SAFETY: By the core's contract.
-    to_errno(|| unsafe {
-        to_result(bindings::ib_no_udata_io(udata)).map(|()| Object::<D>::drop_data(pd))
-    })
+    /// # Safety
+    ///
+    /// The core's contract.
+    unsafe extern "C" fn alloc_pd(
+        raw: *mut bindings::ib_pd,
+        udata: *mut bindings::ib_udata,
+    ) -> c_int {
+        // SAFETY: By the core's contract.
+        let device = unsafe { Registered::<D>::of(raw) };
+        // SAFETY: This is the call's own.
+        let udata = unsafe { Udata::new(udata) };
+        let data = D::Pd::alloc(device, udata.as_ref());
+        // SAFETY: The core has allocated the PD, with the size that was set.
+        unsafe { Object::<D>::init(raw, data) }
+    }
 }

@@ -1,228 +1,192 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Ports. Each is backed by an Ethernet device, whose state, speed and MTU it reports.
+//! Ports. Each is backed by an Ethernet device, whose speed it reports, and has the one default
+//! P_Key.
 
 use crate::{
-    address::{Gid, Mtu},
-    device::{driver, shared, Device},
+    address::{GidAttr, Mtu},
+    bindings,
+    device::{Device, Operations, Registered},
     object::to_errno,
 };
-use core::{marker::PhantomData, ptr::NonNull};
-use kernel::{error::to_result, prelude::*, sync::aref::ARef};
-use kernel_ext::net::{NetDevice, NetEvent, NetListener};
-use rdma_bindings as bindings;
+use kernel::{
+    impl_flags,
+    num::casts::{u32_into_u16, u32_into_u8},
+    prelude::*,
+    sync::aref::ARef,
+};
+use kernel_ext::net::NetDevice;
 
-/// What a port carries.
-#[derive(Clone, Copy)]
-pub enum Protocol {
-    /// RoCE version 2. The GIDs are the addresses of the Ethernet device, or of its master.
-    Roce {
-        /// The size of the GID table.
-        gids: u16,
-        /// The size of the longest message.
-        max_message: u32,
-        /// Whether the port gets a GSI QP, and so a connection manager.
-        managed: bool,
-    },
-    /// Ethernet frames.
-    RawPacket,
+impl_flags!(
+    /// A set of [`CoreCap`]s.
+    #[derive(Clone, Copy)]
+    pub struct CoreCaps(u32);
+
+    /// What the core does for a port: `RDMA_CORE_CAP_*`.
+    #[derive(Clone, Copy)]
+    pub enum CoreCap {
+        /// The port carries RoCE version 2. Its GIDs are the addresses of its netdev.
+        RoceV2 = bindings::RDMA_CORE_CAP_PROT_ROCE_UDP_ENCAP | bindings::RDMA_CORE_CAP_ETH_AH,
+        /// The port gets a GSI QP, and the connection manager on it.
+        Cm = bindings::RDMA_CORE_CAP_IB_MAD
+            | bindings::RDMA_CORE_CAP_IB_CM
+            | bindings::RDMA_CORE_CAP_AF_IB,
+        /// The port carries Ethernet frames.
+        RawPacket = bindings::RDMA_CORE_CAP_PROT_RAW_PACKET,
+    }
+);
+
+/// What never changes about a port: `struct ib_port_immutable`.
+#[allow(missing_docs)]
+pub struct PortImmutable {
+    pub caps: CoreCaps,
+    pub gid_tbl_len: u16,
 }
 
-/// One port of a device.
-pub struct Port {
-    /// The hardware's own Ethernet device.
-    pub netdev: ARef<NetDevice>,
-    /// What the port carries.
-    pub protocol: Protocol,
+c_enum! {
+    /// Whether a port carries traffic.
+    PortState {
+        Down = IB_PORT_DOWN,
+        Active = IB_PORT_ACTIVE,
+    }
 }
 
-impl Port {
-    /// Has the core take the GIDs of a RoCE port from the device that now has the addresses.
-    ///
-    /// # Safety
-    ///
-    /// `device` is live.
-    pub(crate) unsafe fn attach(&self, device: *mut bindings::ib_device, number: u32) -> Result {
-        // The core finds only one RDMA device for a netdev, and that must be the RoCE one.
-        if let Protocol::RawPacket = self.protocol {
-            return Ok(());
-        }
-        let primary = self.netdev.primary();
-        // SAFETY: Both devices are live. The core checks `number`, and takes its own reference.
-        to_result(unsafe { bindings::ib_device_set_netdev(device, primary.as_raw(), number) })
-    }
-
-    fn immutable(&self) -> bindings::ib_port_immutable {
-        let (gids, core_cap_flags, max_mad_size) = match self.protocol {
-            Protocol::Roce {
-                gids,
-                managed: true,
-                ..
-            } => (
-                gids,
-                bindings::RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP,
-                bindings::IB_MGMT_MAD_SIZE,
-            ),
-            Protocol::Roce { gids, .. } => (
-                gids,
-                bindings::RDMA_CORE_CAP_PROT_ROCE_UDP_ENCAP | bindings::RDMA_CORE_CAP_ETH_AH,
-                0,
-            ),
-            Protocol::RawPacket => (0, bindings::RDMA_CORE_PORT_RAW_PACKET, 0),
-        };
-        bindings::ib_port_immutable {
-            pkey_tbl_len: 1,
-            gid_tbl_len: gids.into(),
-            core_cap_flags,
-            max_mad_size,
-        }
-    }
-
-    #[inline]
-    fn describe(&self, attributes: &mut bindings::ib_port_attr) {
+impl PortState {
+    /// Returns the state that the link of `netdev` stands for.
+    pub fn of(netdev: &NetDevice) -> Self {
         // SAFETY: The netdev is live.
-        let state = unsafe { bindings::ib_get_curr_port_state(self.netdev.as_raw()) };
-        let physical = match state {
-            bindings::IB_PORT_ACTIVE => bindings::IB_PORT_PHYS_STATE_LINK_UP,
-            _ => bindings::IB_PORT_PHYS_STATE_DISABLED,
-        };
-        (attributes.state, attributes.phys_state) = (state, physical as u8);
-        attributes.pkey_tbl_len = 1;
-        attributes.max_mtu = Mtu::Bytes4096.into();
-        match self.protocol {
-            Protocol::Roce {
-                gids,
-                max_message,
-                managed,
-            } => {
-                attributes.active_mtu = Mtu::for_roce(&self.netdev).into();
-                attributes.gid_tbl_len = gids.into();
-                attributes.set_ip_gids(1);
-                attributes.max_msg_sz = max_message;
-                if managed {
-                    attributes.port_cap_flags = bindings::IB_PORT_CM_SUP;
-                }
-            }
-            Protocol::RawPacket => attributes.active_mtu = Mtu::within(self.netdev.mtu()).into(),
-        }
+        let state = unsafe { bindings::ib_get_curr_port_state(netdev.as_raw()) };
+        state.try_into().unwrap_or(Self::Down)
     }
 }
 
-/// Keeps the ports of a device in step with their Ethernet devices.
-///
-/// # Invariants
-///
-/// `device` is a registered `D`.
-pub(crate) struct PortWatcher<D> {
-    device: NonNull<bindings::ib_device>,
-    _driver: PhantomData<D>,
+/// The part of `struct ib_port_attr` that follows from neither [`PortImmutable`] nor the netdev.
+#[allow(missing_docs)]
+pub struct PortAttr {
+    pub state: PortState,
+    pub active_mtu: Mtu,
+    pub max_mtu: Mtu,
+    pub max_msg_sz: u32,
 }
 
-// SAFETY: The functions that get `device` may be called by any thread.
-unsafe impl<D: Device> Send for PortWatcher<D> {}
-// SAFETY: Those functions do their own locking.
-unsafe impl<D: Device> Sync for PortWatcher<D> {}
+/// The ports of a device. Their numbers start at 1.
+pub trait Ports: Device {
+    /// Describes a port for good.
+    fn port_immutable(&self, port: u32) -> PortImmutable;
 
-impl<D> PortWatcher<D> {
+    /// Describes a port as it is now.
+    fn query_port(&self, port: u32) -> Result<PortAttr>;
+
+    /// Returns the network device that has a port's link and addresses. May not sleep.
+    fn netdev(&self, port: u32) -> Result<ARef<NetDevice>>;
+
+    /// Makes a RoCE port answer to a GID.
+    fn add_gid(&self, _attr: &GidAttr) -> Result {
+        Ok(())
+    }
+
+    /// Undoes [`Ports::add_gid`].
+    fn del_gid(&self, _attr: &GidAttr) -> Result {
+        Ok(())
+    }
+}
+
+impl<D: Ports> Operations<D> {
+    pub(crate) fn with_ports(&mut self) -> &mut Self {
+        self.0.get_port_immutable = Some(Self::get_port_immutable);
+        self.0.query_port = Some(Self::query_port);
+        self.0.get_link_layer = Some(get_link_layer);
+        self.0.query_pkey = Some(query_pkey);
+        self.0.add_gid = Some(Self::change_gid::<true>);
+        self.0.del_gid = Some(Self::change_gid::<false>);
+        self
+    }
+
+    /// Has the core ask for a port's netdev each time, and not watch it. That is for a second
+    /// device on the same netdevs, as the core finds only one device for each.
+    pub fn with_get_netdev(&mut self) -> &mut Self {
+        self.0.get_netdev = Some(Self::get_netdev);
+        self
+    }
+
     /// # Safety
     ///
-    /// `device` meets the type invariant for as long as the watcher is notified.
-    pub(crate) unsafe fn new(device: NonNull<bindings::ib_device>) -> Self {
-        Self {
-            device,
-            _driver: PhantomData,
+    /// The core's contract.
+    unsafe extern "C" fn get_port_immutable(
+        device: *mut bindings::ib_device,
+        port: u32,
+        out: *mut bindings::ib_port_immutable,
+    ) -> c_int {
+        // SAFETY: By the core's contract.
+        let found = unsafe { Registered::<D>::from_raw(device) }.port_immutable(port);
+        // SAFETY: The core has zeroed `out`, and does not use it meanwhile.
+        let out = unsafe { &mut *out };
+        (out.pkey_tbl_len, out.gid_tbl_len) = (1, found.gid_tbl_len.into());
+        out.core_cap_flags = found.caps.into();
+        if found.caps.contains(CoreCap::Cm) {
+            out.max_mad_size = bindings::IB_MGMT_MAD_SIZE;
         }
+        0
     }
-}
 
-impl<D: Device> NetListener for PortWatcher<D> {
-    fn notify(&self, netdev: &NetDevice, event: NetEvent) {
-        let device = self.device.as_ptr();
-        // SAFETY: By the type invariant.
-        let mut ports = (1..).zip(&unsafe { shared::<D>(device) }.ports);
-        let Some((number, port)) = ports.find(|(_, port)| core::ptr::eq(&*port.netdev, netdev))
-        else {
-            return;
-        };
-        match (event, port.protocol) {
-            // SAFETY: By the type invariant. A registered device has the memory that this needs.
-            (NetEvent::Master, _) => _ = unsafe { port.attach(device, number) },
-            // SAFETY: Both devices are live.
-            (NetEvent::Link, Protocol::RawPacket) => unsafe {
-                bindings::ib_dispatch_port_state_event(device, netdev.as_raw())
-            },
-            // The core watches the netdevs that are attached.
-            (NetEvent::Link, Protocol::Roce { .. }) => {}
-        }
+    /// # Safety
+    ///
+    /// The core's contract.
+    unsafe extern "C" fn query_port(
+        raw: *mut bindings::ib_device,
+        port: u32,
+        out: *mut bindings::ib_port_attr,
+    ) -> c_int {
+        // SAFETY: By the core's contract.
+        let device = unsafe { Registered::<D>::from_raw(raw) };
+        // SAFETY: The core has zeroed `out`, and does not use it meanwhile.
+        let out = unsafe { &mut *out };
+        to_errno(device.query_port(port).map(|attr| {
+            let PortImmutable { caps, gid_tbl_len } = device.port_immutable(port);
+            (out.pkey_tbl_len, out.gid_tbl_len) = (1, gid_tbl_len.into());
+            (out.active_mtu, out.max_mtu) = (attr.active_mtu.into(), attr.max_mtu.into());
+            (out.state, out.max_msg_sz) = (attr.state.into(), attr.max_msg_sz);
+            out.phys_state = match attr.state {
+                PortState::Active => u32_into_u8::<{ bindings::IB_PORT_PHYS_STATE_LINK_UP }>(),
+                PortState::Down => u32_into_u8::<{ bindings::IB_PORT_PHYS_STATE_DISABLED }>(),
+            };
+            out.set_ip_gids(caps.contains(CoreCap::RoceV2).into());
+            if caps.contains(CoreCap::Cm) {
+                out.port_cap_flags = bindings::IB_PORT_CM_SUP;
+            }
+            let (speed, width) = (&mut out.active_speed, &mut out.active_width);
+            // SAFETY: The device is live. While its netdev is going away, the speed stays unknown.
+            unsafe { bindings::ib_get_eth_speed(raw, port, speed, width) };
+        }))
     }
-}
 
-pub(crate) fn install<D: Device>(ops: &mut bindings::ib_device_ops, ports: &[Port]) {
-    ops.get_port_immutable = Some(get_port_immutable::<D>);
-    ops.query_port = Some(query_port::<D>);
-    ops.get_link_layer = Some(get_link_layer);
-    ops.query_pkey = Some(query_pkey);
-    ops.add_gid = Some(add_gid::<D>);
-    ops.del_gid = Some(del_gid::<D>);
-    if ports
-        .iter()
-        .all(|port| matches!(port.protocol, Protocol::RawPacket))
-    {
-        ops.get_netdev = Some(get_netdev::<D>);
+    /// # Safety
+    ///
+    /// The core's contract.
+    unsafe extern "C" fn get_netdev(
+        device: *mut bindings::ib_device,
+        port: u32,
+    ) -> *mut bindings::net_device {
+        // SAFETY: By the core's contract.
+        let netdev = unsafe { Registered::<D>::from_raw(device) }.netdev(port);
+        netdev.map_or(core::ptr::null_mut(), |it| {
+            ARef::into_raw(it).as_ptr().cast()
+        })
     }
-}
 
-/// # Safety
-///
-/// As for [`shared`].
-unsafe fn port<'a, D: Device>(device: *mut bindings::ib_device, number: u32) -> Result<&'a Port> {
-    // SAFETY: By the caller's promise.
-    let ports = &unsafe { shared::<D>(device) }.ports;
-    ports.get((number as usize).wrapping_sub(1)).ok_or(EINVAL)
-}
-
-/// # Safety
-///
-/// The core's contract.
-unsafe extern "C" fn get_port_immutable<D: Device>(
-    device: *mut bindings::ib_device,
-    number: u32,
-    immutable: *mut bindings::ib_port_immutable,
-) -> c_int {
-    // SAFETY: By the core's contract.
-    to_errno(|| unsafe { port::<D>(device, number).map(|port| immutable.write(port.immutable())) })
-}
-
-/// # Safety
-///
-/// The core's contract.
-unsafe extern "C" fn query_port<D: Device>(
-    device: *mut bindings::ib_device,
-    number: u32,
-    attributes: *mut bindings::ib_port_attr,
-) -> c_int {
-    // SAFETY: By the core's contract. It has zeroed `attributes`.
-    to_errno(|| unsafe {
-        let attributes = &mut *attributes;
-        port::<D>(device, number)?.describe(attributes);
-        // While the netdev is going away, the speed stays unknown.
-        let (speed, width) = (&mut attributes.active_speed, &mut attributes.active_width);
-        bindings::ib_get_eth_speed(device, number, speed, width);
-        Ok(())
-    })
-}
-
-/// # Safety
-///
-/// The core's contract.
-unsafe extern "C" fn get_netdev<D: Device>(
-    device: *mut bindings::ib_device,
-    number: u32,
-) -> *mut bindings::net_device {
-    // SAFETY: By the core's contract.
-    match unsafe { port::<D>(device, number) } {
-        Ok(port) => ARef::into_raw(port.netdev.clone()).as_ptr().cast(),
-        Err(_) => core::ptr::null_mut(),
+    /// # Safety
+    ///
+    /// The core's contract.
+    unsafe extern "C" fn change_gid<const ADD: bool>(
+        entry: *const bindings::ib_gid_attr,
+        _context: *mut *mut c_void,
+    ) -> c_int {
+        // SAFETY: By the core's contract.
+        let device = unsafe { Registered::<D>::of(entry) };
+        // SAFETY: The entry is live during the call.
+        let attr = unsafe { GidAttr::from_raw(entry) };
+        let change = if ADD { D::add_gid } else { D::del_gid };
+        to_errno(attr.and_then(|attr| change(device, &attr)))
     }
 }
 
@@ -243,28 +207,6 @@ unsafe extern "C" fn query_pkey(
         return EINVAL.to_errno();
     }
     // SAFETY: By the core's contract.
-    unsafe { pkey.write(bindings::IB_DEFAULT_PKEY_FULL as u16) };
+    unsafe { pkey.write(u32_into_u16::<{ bindings::IB_DEFAULT_PKEY_FULL }>()) };
     0
-}
-
-/// # Safety
-///
-/// The core's contract.
-unsafe extern "C" fn add_gid<D: Device>(
-    entry: *const bindings::ib_gid_attr,
-    _: *mut *mut c_void,
-) -> c_int {
-    // SAFETY: By the core's contract.
-    to_errno(|| unsafe { driver::<D>((*entry).device).add_gid(&Gid::of_entry(entry)?) })
-}
-
-/// # Safety
-///
-/// The core's contract.
-unsafe extern "C" fn del_gid<D: Device>(
-    entry: *const bindings::ib_gid_attr,
-    _: *mut *mut c_void,
-) -> c_int {
-    // SAFETY: By the core's contract.
-    to_errno(|| unsafe { driver::<D>((*entry).device).remove_gid(&Gid::of_entry(entry)?) })
 }

@@ -1,13 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The attributes of a queue pair, and changes to them.
+//! The attributes of a queue pair.
 
 use crate::{
-    address::{Mtu, Path},
-    qp::QpType,
+    address::{AhAttr, Mtu},
+    bindings,
 };
-use kernel::prelude::*;
-use rdma_bindings as bindings;
+use kernel::{impl_flags, prelude::*};
+
+c_enum! {
+    /// The transport of a QP.
+    QpType {
+        Gsi = IB_QPT_GSI,
+        Rc = IB_QPT_RC,
+        Uc = IB_QPT_UC,
+        Ud = IB_QPT_UD,
+        RawPacket = IB_QPT_RAW_PACKET,
+    }
+}
 
 c_enum! {
     /// The state of a QP.
@@ -16,242 +26,131 @@ c_enum! {
         #[default]
         Reset = IB_QPS_RESET,
         Init = IB_QPS_INIT,
-        ReadyToReceive = IB_QPS_RTR,
-        ReadyToSend = IB_QPS_RTS,
-        SendDrained = IB_QPS_SQD,
-        SendError = IB_QPS_SQE,
-        Error = IB_QPS_ERR,
+        Rtr = IB_QPS_RTR,
+        Rts = IB_QPS_RTS,
+        Sqd = IB_QPS_SQD,
+        Sqe = IB_QPS_SQE,
+        Err = IB_QPS_ERR,
     }
 }
 
-/// The sizes of a QP's queues. Each field is that of `struct ib_qp_cap`.
-#[derive(Clone, Copy, Default)]
-#[allow(missing_docs)]
-pub struct QpCaps {
-    pub max_send_wr: u32,
-    pub max_recv_wr: u32,
-    pub max_send_sge: u32,
-    pub max_recv_sge: u32,
-    pub max_inline_data: u32,
-}
+/// The sizes of a QP's queues: `struct ib_qp_cap`, which has nothing but integers.
+pub type QpCap = bindings::ib_qp_cap;
 
-impl QpCaps {
-    #[inline]
-    pub(crate) fn from_raw(raw: &bindings::ib_qp_cap) -> Self {
-        Self {
-            max_send_wr: raw.max_send_wr,
-            max_recv_wr: raw.max_recv_wr,
-            max_send_sge: raw.max_send_sge,
-            max_recv_sge: raw.max_recv_sge,
-            max_inline_data: raw.max_inline_data,
+/// Declares [`QpAttr`] and its mask from one list. A `converted` field has a type of its own.
+macro_rules! qp_attr {
+    (
+        plain { $($flag:ident = $bit:ident, $field:ident: $type:ty;)* }
+        converted { $($c_flag:ident = $c_bit:ident, $c_field:ident: $c_type:ty;)* }
+    ) => {
+        impl_flags!(
+            /// The attributes that a call is about. It may have bits that have no name here.
+            #[derive(Clone, Copy)]
+            pub struct QpAttrMask(u32);
+
+            /// `enum ib_qp_attr_mask`
+            #[derive(Clone, Copy)]
+            #[allow(missing_docs)]
+            pub enum QpAttrFlag { $($flag = bindings::$bit,)* $($c_flag = bindings::$c_bit,)* }
+        );
+
+        /// `struct ib_qp_attr`, less the alternate path, which the core refuses on Ethernet. A number
+        /// may be wider than its field in a packet.
+        #[derive(Clone, Copy, Default)]
+        #[allow(missing_docs)]
+        pub struct QpAttr { $(pub $field: $type,)* $(pub $c_field: $c_type,)* }
+
+        impl QpAttr {
+            /// Copies the attributes in `mask` from `new`.
+            pub fn update(&mut self, new: &Self, mask: QpAttrMask) {
+                $(if mask.contains(QpAttrFlag::$flag) { self.$field = new.$field })*
+                $(if mask.contains(QpAttrFlag::$c_flag) { self.$c_field = new.$c_field })*
+            }
+
+            /// Consumers initialise only the fields in the mask, so no other is read.
+            fn read_plain(&mut self, raw: &bindings::ib_qp_attr, mask: QpAttrMask) {
+                $(if mask.contains(QpAttrFlag::$flag) { self.$field = raw.$field })*
+            }
+
+            fn write_plain(&self, raw: &mut bindings::ib_qp_attr) {
+                $(raw.$field = self.$field;)*
+            }
         }
-    }
-
-    pub(crate) fn write_to(&self, raw: &mut bindings::ib_qp_cap) {
-        raw.max_send_wr = self.max_send_wr;
-        raw.max_recv_wr = self.max_recv_wr;
-        raw.max_send_sge = self.max_send_sge;
-        raw.max_recv_sge = self.max_recv_sge;
-        raw.max_inline_data = self.max_inline_data;
-    }
-}
-
-/// What `modify_qp` sets. Each field is that of `struct ib_qp_attr`.
-#[derive(Clone, Copy, Default)]
-#[allow(missing_docs)]
-pub struct QpAttributes {
-    pub state: QpState,
-    pub path: Option<Path>,
-    pub path_mtu: Option<Mtu>,
-    pub access: u32,
-    pub qkey: u32,
-    pub rq_psn: u32,
-    pub sq_psn: u32,
-    pub dest_qp_num: u32,
-    pub rate_limit: u32,
-    pub port: u8,
-    pub max_rd_atomic: u8,
-    pub max_dest_rd_atomic: u8,
-    pub min_rnr_timer: u8,
-    pub timeout: u8,
-    pub retry_cnt: u8,
-    pub rnr_retry: u8,
-}
-
-impl QpAttributes {
-    pub(crate) fn to_raw(self) -> bindings::ib_qp_attr {
-        bindings::ib_qp_attr {
-            qp_state: self.state.into(),
-            cur_qp_state: self.state.into(),
-            ah_attr: self.path.map(Path::to_raw).unwrap_or_default(),
-            path_mtu: self.path_mtu.map_or(0, u32::from),
-            qp_access_flags: self.access as c_int,
-            qkey: self.qkey,
-            rq_psn: self.rq_psn,
-            sq_psn: self.sq_psn,
-            dest_qp_num: self.dest_qp_num,
-            rate_limit: self.rate_limit,
-            port_num: self.port.into(),
-            max_rd_atomic: self.max_rd_atomic,
-            max_dest_rd_atomic: self.max_dest_rd_atomic,
-            min_rnr_timer: self.min_rnr_timer,
-            timeout: self.timeout,
-            retry_cnt: self.retry_cnt,
-            rnr_retry: self.rnr_retry,
-            ..Default::default()
-        }
-    }
-}
-
-/// A change to some attributes. A number may be wider than its field in a packet.
-pub struct QpChange {
-    mask: u32,
-    values: QpAttributes,
-    assumed_state: Option<QpState>,
-}
-
-/// Copies each field whose bit is in the mask.
-macro_rules! copy_masked {
-    ($mask:expr, $to:expr, { $($bit:ident => $field:ident = $value:expr,)* }) => {
-        $(if $mask & bindings::$bit != 0 {
-            $to.$field = $value;
-        })*
     };
 }
 
-impl QpChange {
-    /// Returns a change of the state alone.
-    pub fn to_state(state: QpState) -> Self {
-        Self {
-            mask: bindings::IB_QP_STATE,
-            values: QpAttributes {
-                state,
-                ..Default::default()
-            },
-            assumed_state: None,
-        }
+qp_attr! {
+    plain {
+        EnSqdAsyncNotify = IB_QP_EN_SQD_ASYNC_NOTIFY, en_sqd_async_notify: u8;
+        AccessFlags = IB_QP_ACCESS_FLAGS, qp_access_flags: c_int;
+        PkeyIndex = IB_QP_PKEY_INDEX, pkey_index: u16;
+        Port = IB_QP_PORT, port_num: u32;
+        Qkey = IB_QP_QKEY, qkey: u32;
+        Timeout = IB_QP_TIMEOUT, timeout: u8;
+        RetryCnt = IB_QP_RETRY_CNT, retry_cnt: u8;
+        RnrRetry = IB_QP_RNR_RETRY, rnr_retry: u8;
+        RqPsn = IB_QP_RQ_PSN, rq_psn: u32;
+        MaxQpRdAtomic = IB_QP_MAX_QP_RD_ATOMIC, max_rd_atomic: u8;
+        MinRnrTimer = IB_QP_MIN_RNR_TIMER, min_rnr_timer: u8;
+        SqPsn = IB_QP_SQ_PSN, sq_psn: u32;
+        MaxDestRdAtomic = IB_QP_MAX_DEST_RD_ATOMIC, max_dest_rd_atomic: u8;
+        PathMigState = IB_QP_PATH_MIG_STATE, path_mig_state: u32;
+        Cap = IB_QP_CAP, cap: QpCap;
+        DestQpn = IB_QP_DEST_QPN, dest_qp_num: u32;
+        RateLimit = IB_QP_RATE_LIMIT, rate_limit: u32;
     }
-
-    /// Returns the change with which the core has a datagram QP go on after a failed send.
-    pub fn after_send_error() -> Self {
-        Self {
-            mask: bindings::IB_QP_STATE | bindings::IB_QP_CUR_STATE,
-            assumed_state: Some(QpState::SendError),
-            ..Self::to_state(QpState::ReadyToSend)
-        }
+    converted {
+        State = IB_QP_STATE, qp_state: QpState;
+        CurState = IB_QP_CUR_STATE, cur_qp_state: QpState;
+        Av = IB_QP_AV, ah_attr: Option<AhAttr>;
+        PathMtu = IB_QP_PATH_MTU, path_mtu: Option<Mtu>;
     }
+}
 
-    /// Returns the changes with which the core takes a GSI QP from reset to sending.
-    pub fn gsi_start(qkey: u32, sq_psn: u32) -> [Self; 3] {
-        let states = [QpState::Init, QpState::ReadyToReceive, QpState::ReadyToSend];
-        let [mut init, receive, mut send] = states.map(Self::to_state);
-        init.mask |= bindings::IB_QP_PKEY_INDEX | bindings::IB_QP_QKEY;
-        init.values.qkey = qkey;
-        send.mask |= bindings::IB_QP_SQ_PSN;
-        send.values.sq_psn = sq_psn;
-        [init, receive, send]
-    }
-
+impl QpAttr {
+    /// Returns the attributes in `mask`. The others are zero.
+    ///
     /// # Safety
     ///
     /// `raw` and `mask` are the arguments of a `modify_qp` that is in progress.
-    #[inline]
-    pub(crate) unsafe fn from_raw(raw: *const bindings::ib_qp_attr, mask: u32) -> Result<Self> {
-        let mut values = QpAttributes::default();
-        let mut assumed_state = None;
-        // SAFETY: By the caller's promise. Consumers initialise only the fields in the mask, and no
-        // other is read.
-        unsafe {
-            copy_masked!(mask, values, {
-                IB_QP_STATE => state = (*raw).qp_state.try_into()?,
-                IB_QP_AV => path = Some(Path::from_raw(&(*raw).ah_attr)?),
-                IB_QP_PATH_MTU => path_mtu = Some((*raw).path_mtu.try_into()?),
-                IB_QP_ACCESS_FLAGS => access = (*raw).qp_access_flags as u32,
-                IB_QP_QKEY => qkey = (*raw).qkey,
-                IB_QP_RQ_PSN => rq_psn = (*raw).rq_psn,
-                IB_QP_SQ_PSN => sq_psn = (*raw).sq_psn,
-                IB_QP_DEST_QPN => dest_qp_num = (*raw).dest_qp_num,
-                IB_QP_RATE_LIMIT => rate_limit = (*raw).rate_limit,
-                IB_QP_PORT => port = (*raw).port_num.try_into()?,
-                IB_QP_MAX_QP_RD_ATOMIC => max_rd_atomic = (*raw).max_rd_atomic,
-                IB_QP_MAX_DEST_RD_ATOMIC => max_dest_rd_atomic = (*raw).max_dest_rd_atomic,
-                IB_QP_MIN_RNR_TIMER => min_rnr_timer = (*raw).min_rnr_timer,
-                IB_QP_TIMEOUT => timeout = (*raw).timeout,
-                IB_QP_RETRY_CNT => retry_cnt = (*raw).retry_cnt,
-                IB_QP_RNR_RETRY => rnr_retry = (*raw).rnr_retry,
-            });
-            if mask & bindings::IB_QP_CUR_STATE != 0 {
-                assumed_state = Some((*raw).cur_qp_state.try_into()?);
-            }
+    pub(crate) unsafe fn from_raw(raw: &bindings::ib_qp_attr, mask: QpAttrMask) -> Result<Self> {
+        let mut attr = Self::default();
+        attr.read_plain(raw, mask);
+        if mask.contains(QpAttrFlag::State) {
+            attr.qp_state = raw.qp_state.try_into()?;
         }
-        Ok(Self {
-            mask,
-            values,
-            assumed_state,
-        })
+        if mask.contains(QpAttrFlag::CurState) {
+            attr.cur_qp_state = raw.cur_qp_state.try_into()?;
+        }
+        if mask.contains(QpAttrFlag::Av) {
+            // SAFETY: By the caller's promise.
+            attr.ah_attr = Some(unsafe { AhAttr::from_raw(&raw.ah_attr) }?);
+        }
+        if mask.contains(QpAttrFlag::PathMtu) {
+            attr.path_mtu = Some(raw.path_mtu.try_into()?);
+        }
+        Ok(attr)
     }
 
-    /// Returns which attributes change, as `enum ib_qp_attr_mask`.
-    #[inline]
-    pub fn mask(&self) -> u32 {
-        self.mask
+    pub(crate) fn to_raw(self) -> bindings::ib_qp_attr {
+        let mut raw = bindings::ib_qp_attr::default();
+        self.write_plain(&mut raw);
+        (raw.qp_state, raw.cur_qp_state) = (self.qp_state.into(), self.cur_qp_state.into());
+        raw.ah_attr = self.ah_attr.map(AhAttr::to_raw).unwrap_or_default();
+        raw.path_mtu = self.path_mtu.map_or(0, u32::from);
+        raw
+    }
+}
+
+impl QpAttrMask {
+    pub(crate) fn from_raw(raw: c_int) -> Self {
+        // CAST: These are bits.
+        Self(raw as u32)
     }
 
-    /// Returns the new values. Those that do not change are zero.
-    #[inline]
-    pub fn values(&self) -> &QpAttributes {
-        &self.values
-    }
-
-    pub(crate) fn state(&self) -> Option<QpState> {
-        (self.mask & bindings::IB_QP_STATE != 0).then_some(self.values.state)
-    }
-
-    /// Returns the first PSN of the send queue, if it is being set.
-    pub fn sq_psn(&self) -> Option<u32> {
-        (self.mask & bindings::IB_QP_SQ_PSN != 0).then_some(self.values.sq_psn)
-    }
-
-    /// Returns the attributes of a QP after the change, or `EINVAL` if the state machine does not
-    /// allow it.
-    #[inline]
-    pub fn apply(&self, kind: QpType, before: &QpAttributes) -> Result<QpAttributes> {
-        let (new, mut after) = (&self.values, *before);
-        copy_masked!(self.mask, after, {
-            IB_QP_STATE => state = new.state,
-            IB_QP_AV => path = new.path,
-            IB_QP_PATH_MTU => path_mtu = new.path_mtu,
-            IB_QP_ACCESS_FLAGS => access = new.access,
-            IB_QP_QKEY => qkey = new.qkey,
-            IB_QP_RQ_PSN => rq_psn = new.rq_psn,
-            IB_QP_SQ_PSN => sq_psn = new.sq_psn,
-            IB_QP_DEST_QPN => dest_qp_num = new.dest_qp_num,
-            IB_QP_RATE_LIMIT => rate_limit = new.rate_limit,
-            IB_QP_PORT => port = new.port,
-            IB_QP_MAX_QP_RD_ATOMIC => max_rd_atomic = new.max_rd_atomic,
-            IB_QP_MAX_DEST_RD_ATOMIC => max_dest_rd_atomic = new.max_dest_rd_atomic,
-            IB_QP_MIN_RNR_TIMER => min_rnr_timer = new.min_rnr_timer,
-            IB_QP_TIMEOUT => timeout = new.timeout,
-            IB_QP_RETRY_CNT => retry_cnt = new.retry_cnt,
-            IB_QP_RNR_RETRY => rnr_retry = new.rnr_retry,
-        });
-        // A failed send shows in a completion, so the caller may know of that state first.
-        let from = match (before.state, self.assumed_state) {
-            (QpState::ReadyToSend | QpState::Error, Some(state @ QpState::SendError)) => state,
-            (state, _) => state,
-        };
-        let (from, to) = (from.into(), after.state.into());
+    /// Tells whether a QP may go from one state to another with these attributes.
+    pub fn is_ok(self, qp_type: QpType, from: QpState, to: QpState) -> bool {
         // SAFETY: The states and the type index the core's table, and each is a valid value.
-        let allowed = unsafe { bindings::ib_modify_qp_is_ok(from, to, kind.into(), self.mask) };
-        if !allowed {
-            return Err(EINVAL);
-        }
-        if after.state == QpState::Reset {
-            after = QpAttributes {
-                port: after.port,
-                ..Default::default()
-            };
-        }
-        Ok(after)
+        unsafe { bindings::ib_modify_qp_is_ok(from.into(), to.into(), qp_type.into(), self.0) }
     }
 }

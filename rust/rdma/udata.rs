@@ -2,36 +2,37 @@
 
 //! The driver-specific part of a call from user space.
 //!
-//! Every constructor that is given a [`Udata`] must call [`Udata::request`] and
-//! [`Udata::respond`], with `()` where the ABI has nothing. That is what lets user space extend a
-//! structure and find out whether the kernel understood.
+//! An operation reads its request and writes its reply even where the ABI has none. That is what
+//! lets user space extend a structure, and find out whether the kernel understood.
 
-use crate::{context, device::Device, umem::Umem};
-use core::{marker::PhantomData, ops::Deref};
+use crate::bindings;
+use core::marker::PhantomData;
 use kernel::{error::to_result, prelude::*};
-use rdma_bindings as bindings;
 use zerocopy::Immutable;
 
-/// The buffers of one call.
+/// The buffers of one call: `struct ib_udata`.
 ///
 /// # Invariants
 ///
-/// `raw` is the `driver_udata` of a uverbs call that the current task is in for `'a`.
-pub struct Udata<'a> {
-    raw: *mut bindings::ib_udata,
-    _call: PhantomData<&'a ()>,
-}
+/// The pointer is the `driver_udata` of a uverbs call that the current task is in for `'a`.
+pub struct Udata<'a>(*mut bindings::ib_udata, PhantomData<&'a ()>);
 
 impl Udata<'_> {
     /// # Safety
     ///
     /// `raw` is null, for a kernel caller, or meets the type invariant.
-    #[inline]
     pub(crate) unsafe fn new(raw: *mut bindings::ib_udata) -> Option<Self> {
-        (!raw.is_null()).then_some(Self {
-            raw,
-            _call: PhantomData,
-        })
+        (!raw.is_null()).then_some(Self(raw, PhantomData))
+    }
+
+    /// # Safety
+    ///
+    /// `bundle` is null, for a kernel caller, or that of the current call.
+    pub(crate) unsafe fn of_bundle(bundle: *mut bindings::uverbs_attr_bundle) -> Option<Self> {
+        // SAFETY: By the caller's promise.
+        let raw = unsafe { bindings::uverbs_driver_udata(bundle) };
+        // SAFETY: By the caller's promise.
+        unsafe { Self::new(raw) }
     }
 
     /// Reads the request, of which user space must send at least `required` bytes.
@@ -39,16 +40,9 @@ impl Udata<'_> {
     /// What it leaves out is zero. Extra bytes that are not zero give `EOPNOTSUPP`.
     pub fn request<T: FromBytes + IntoBytes>(&self, required: usize) -> Result<T> {
         let mut request = T::new_zeroed();
-        let bytes = request.as_mut_bytes();
-        // SAFETY: `raw` is valid by the type invariant, and `bytes` is valid for its length.
-        to_result(unsafe {
-            bindings::_ib_copy_validate_udata_in(
-                self.raw,
-                bytes.as_mut_ptr().cast(),
-                bytes.len(),
-                required,
-            )
-        })?;
+        let (place, len) = (request.as_mut_bytes().as_mut_ptr().cast(), size_of::<T>());
+        // SAFETY: By the type invariant, and `place` is valid for `len` bytes of any value.
+        to_result(unsafe { bindings::_ib_copy_validate_udata_in(self.0, place, len, required) })?;
         Ok(request)
     }
 
@@ -58,82 +52,35 @@ impl Udata<'_> {
     }
 
     /// Tells whether user space sent any request.
-    #[inline]
     pub fn has_request(&self) -> bool {
-        // SAFETY: `raw` is valid by the type invariant.
-        unsafe { (*self.raw).inlen != 0 }
+        // SAFETY: By the type invariant.
+        unsafe { (*self.0).inlen != 0 }
     }
 
     /// Writes as much of `reply` as fits, and clears the rest of the buffer.
     pub fn respond<T: IntoBytes + Immutable>(&self, reply: &T) -> Result {
         let bytes = reply.as_bytes();
-        // SAFETY: `raw` is valid by the type invariant, and `bytes` is valid for its length.
+        // SAFETY: By the type invariant, and `bytes` is valid for its length.
         to_result(unsafe {
-            bindings::_ib_respond_udata(self.raw, bytes.as_ptr().cast(), bytes.len())
+            bindings::_ib_respond_udata(self.0, bytes.as_ptr().cast(), bytes.len())
         })
     }
 
-    /// Tells a system call from the clean-up of a closed file, which cannot be told of a failure.
-    #[inline]
-    pub(crate) fn is_system_call(&self) -> bool {
-        // SAFETY: By the type invariant `raw` is within the call's bundle.
-        unsafe {
-            let bundle = bindings::rdma_udata_to_bundle_hdr(self.raw);
-            !(*bundle).method_elm.is_null() || !(*bundle).ucore.inbuf.is_null()
-        }
-    }
-}
-
-/// A call from a process that has a context on the device.
-///
-/// # Invariants
-///
-/// `context` is a live context of a `D` for `'a`.
-pub struct User<'a, D> {
-    udata: Udata<'a>,
-    context: *mut bindings::ib_ucontext,
-    _device: PhantomData<&'a D>,
-}
-
-impl<'a, D: Device> User<'a, D> {
-    /// # Safety
-    ///
-    /// As for [`Udata::new`], and the call is one that makes an object in a context of a `D`.
-    #[inline]
-    pub(crate) unsafe fn new(raw: *mut bindings::ib_udata) -> Option<Self> {
-        Some(Self {
-            // SAFETY: By the caller's promise.
-            udata: unsafe { Udata::new(raw) }?,
-            // SAFETY: `raw` is within the call's bundle, where the core has put the context.
-            context: unsafe { (*bindings::rdma_udata_to_bundle_hdr(raw)).context },
-            _device: PhantomData,
-        })
-    }
-
-    /// Returns the driver's data for the caller's context.
-    pub fn context(&self) -> &'a D::Context {
+    /// Serves a call that has neither a request nor a reply.
+    pub fn expect_empty(&self) -> Result {
         // SAFETY: By the type invariant.
-        unsafe { context::Object::<D>::data(self.context) }
+        to_result(unsafe { bindings::ib_no_udata_io(self.0) })
     }
 
-    /// Pins a buffer of the caller for the device to read and write.
-    pub fn pin(&self, address: u64, len: u64) -> Result<Umem> {
-        // SAFETY: By the type invariant the context is live, so its device is registered.
-        unsafe {
-            Umem::pin(
-                (*self.context).device,
-                address,
-                len,
-                crate::mr::Access::LOCAL_WRITE,
-            )
-        }
+    /// Returns the caller's context, which a call that makes an object has.
+    pub(crate) fn context(&self) -> *mut bindings::ib_ucontext {
+        // SAFETY: By the type invariant the buffers are within the call's bundle.
+        unsafe { bindings::rdma_udata_to_context(self.0) }
     }
-}
 
-impl<'a, D> Deref for User<'a, D> {
-    type Target = Udata<'a>;
-
-    fn deref(&self) -> &Udata<'a> {
-        &self.udata
+    /// Tells a system call from the core's own clean-up, which has a bundle too.
+    pub(crate) fn is_system_call(&self) -> bool {
+        // SAFETY: By the type invariant the buffers are within the call's bundle.
+        unsafe { bindings::rdma_udata_is_system_call(self.0) }
     }
 }

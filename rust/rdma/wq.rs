@@ -3,133 +3,127 @@
 //! Receive work queues, and the indirection tables that spread packets over them.
 
 use crate::{
-    cq,
-    device::{driver, Device},
-    object::{self, to_err_ptr, to_errno},
-    udata::User,
+    bindings,
+    context::User,
+    cq::{self, Cq},
+    device::{Device, Operations, Registered},
+    object::{to_errno, WithHeader},
+    pd,
+    udata::Udata,
 };
 use core::marker::PhantomData;
-use kernel::{error::to_result, prelude::*};
-use rdma_bindings as bindings;
+use kernel::prelude::*;
 
-/// What a new work queue is asked to be.
+/// What a new work queue is asked to be: `struct ib_wq_init_attr`.
 #[allow(missing_docs)]
-pub struct WqInit<'a, D: Device> {
+pub struct WqInitAttr<'a, D: Device> {
+    pub pd: &'a D::Pd,
     pub cq: &'a D::Cq,
     pub max_wr: u32,
     pub max_sge: u32,
+    pub create_flags: u32,
 }
 
-/// A driver's data for a receive work queue.
-pub trait Wq<D: Device>: Sized + Send + Sync {
+/// A driver's data for a receive work queue, which is the only type that the verbs have.
+pub trait Wq<D: Device>: Sized {
     /// Makes a work queue.
-    fn create(device: &D, init: &WqInit<'_, D>, user: &User<'_, D>) -> Result<Self>;
+    fn create(device: &D, attr: &WqInitAttr<'_, D>, user: &User<'_, D>) -> Result<Self>;
+
+    /// Allows or refuses an indirection table of two to the power of `log_size` queues. The core
+    /// keeps all that there is to it, and the driver sees that when a QP is made on it.
+    fn create_ind_table(device: &D, log_size: u32, udata: Option<&Udata<'_>>) -> Result;
 }
 
-type Object<D> = object::Object<bindings::ib_wq, <D as Device>::Wq>;
+type Object<D> = WithHeader<bindings::ib_wq, <D as Device>::Wq>;
 
 /// A list of work queues, whose length is a power of two. A queue may be in it more than once.
 ///
 /// # Invariants
 ///
 /// Each entry is a work queue of a `D` that is live for `'a`.
-pub struct IndirectionTable<'a, D> {
-    entries: &'a [*mut bindings::ib_wq],
-    _device: PhantomData<&'a D>,
-}
+pub struct RwqIndTable<'a, D>(&'a [*mut bindings::ib_wq], PhantomData<*mut D>);
 
-impl<'a, D: Device> IndirectionTable<'a, D> {
+impl<'a, D: Device> RwqIndTable<'a, D> {
     /// # Safety
     ///
-    /// `raw` is null, or a table of a `D` that is live for `'a`.
-    pub(crate) unsafe fn new(raw: *mut bindings::ib_rwq_ind_table) -> Option<Self> {
-        (!raw.is_null()).then(|| Self {
-            // SAFETY: A table never changes, and keeps its queues alive.
-            entries: unsafe {
-                core::slice::from_raw_parts((*raw).ind_tbl, 1 << (*raw).log_ind_tbl_size)
-            },
-            _device: PhantomData,
-        })
+    /// `raw` is a table of a `D` that is live for `'a`.
+    pub(crate) unsafe fn new(raw: *mut bindings::ib_rwq_ind_table) -> Self {
+        // SAFETY: By the caller's promise. The field never changes.
+        let len = 2usize.pow(unsafe { (*raw).log_ind_tbl_size });
+        // SAFETY: As above.
+        let list = unsafe { (*raw).ind_tbl };
+        // SAFETY: The list never changes, and the table keeps its queues alive.
+        let queues = unsafe { core::slice::from_raw_parts(list, len) };
+        Self(queues, PhantomData)
     }
 
     /// Returns the driver's data for each entry.
-    pub fn queues(&self) -> impl ExactSizeIterator<Item = &'a D::Wq> + Clone + use<'a, D> {
+    pub fn queues(&self) -> impl ExactSizeIterator<Item = &'a D::Wq> + use<'a, D> {
         // SAFETY: By the type invariant.
-        let data = |&wq| unsafe { Object::<D>::data(wq) };
-        self.entries.iter().map(data)
+        self.0.iter().map(|&wq| unsafe { Object::<D>::data(wq) })
     }
 }
 
-pub(crate) fn install<D: Device>(ops: &mut bindings::ib_device_ops) {
-    ops.create_wq = Some(create_wq::<D>);
-    ops.destroy_wq = Some(destroy_wq::<D>);
-    ops.size_ib_rwq_ind_table = size_of::<bindings::ib_rwq_ind_table>();
-    ops.create_rwq_ind_table = Some(create_rwq_ind_table::<D>);
-    ops.destroy_rwq_ind_table = Some(destroy_rwq_ind_table);
-}
+impl<D: Device<Wq: Wq<D>, Cq: Cq<D>>> Operations<D> {
+    /// Adds work queues and indirection tables.
+    pub fn with_wq(&mut self) -> &mut Self {
+        self.0.create_wq = Some(Self::create_wq);
+        self.0.destroy_wq = Some(Object::<D>::free);
+        self.0.size_ib_rwq_ind_table = size_of::<bindings::ib_rwq_ind_table>();
+        self.0.create_rwq_ind_table = Some(Self::create_rwq_ind_table);
+        self.0.destroy_rwq_ind_table = Some(destroy_rwq_ind_table);
+        self
+    }
 
-/// # Safety
-///
-/// The core's contract.
-unsafe extern "C" fn create_wq<D: Device>(
-    pd: *mut bindings::ib_pd,
-    attributes: *mut bindings::ib_wq_init_attr,
-    udata: *mut bindings::ib_udata,
-) -> *mut bindings::ib_wq {
-    // SAFETY: By the core's contract.
-    to_err_ptr(|| unsafe {
-        let attributes = &*attributes;
-        let user = User::new(udata).ok_or(EOPNOTSUPP)?;
-        if attributes.wq_type != bindings::IB_WQT_RQ || attributes.create_flags != 0 {
-            return Err(EOPNOTSUPP);
-        }
-        if attributes.cq.is_null() {
-            return Err(EINVAL);
-        }
-        let init = WqInit {
-            cq: cq::data::<D>(attributes.cq),
-            max_wr: attributes.max_wr,
-            max_sge: attributes.max_sge,
-        };
-        Object::<D>::allocate(|| D::Wq::create(driver((*pd).device), &init, &user))
-    })
-}
+    /// # Safety
+    ///
+    /// The core's contract.
+    unsafe extern "C" fn create_wq(
+        pd: *mut bindings::ib_pd,
+        attr: *mut bindings::ib_wq_init_attr,
+        udata: *mut bindings::ib_udata,
+    ) -> *mut bindings::ib_wq {
+        // SAFETY: By the core's contract.
+        let (device, pd) = unsafe { pd::with_device::<D>(pd) };
+        // SAFETY: By the core's contract.
+        let attr = unsafe { &*attr };
+        // SAFETY: This is the call's own.
+        let udata = unsafe { Udata::new(udata) };
+        // SAFETY: The call makes an object.
+        let user = unsafe { User::new(device, udata) };
+        Object::<D>::allocate(|_| {
+            let user = user
+                .filter(|_| attr.wq_type == bindings::IB_WQT_RQ)
+                .ok_or(EOPNOTSUPP)?;
+            // SAFETY: By the core's contract.
+            let cq = (!attr.cq.is_null()).then(|| unsafe { cq::Object::<D>::data(attr.cq) });
+            let attr = WqInitAttr {
+                pd,
+                cq: &cq.ok_or(EINVAL)?.driver,
+                max_wr: attr.max_wr,
+                max_sge: attr.max_sge,
+                create_flags: attr.create_flags,
+            };
+            D::Wq::create(device, &attr, &user)
+        })
+    }
 
-/// # Safety
-///
-/// The core's contract.
-unsafe extern "C" fn destroy_wq<D: Device>(
-    wq: *mut bindings::ib_wq,
-    udata: *mut bindings::ib_udata,
-) -> c_int {
-    // SAFETY: By the core's contract. `create_wq` made the object.
-    to_errno(|| unsafe {
-        to_result(bindings::ib_no_udata_io(udata)).map(|()| Object::<D>::free(wq))
-    })
-}
-
-/// The core keeps all that there is to a table.
-///
-/// # Safety
-///
-/// The core's contract.
-unsafe extern "C" fn create_rwq_ind_table<D: Device>(
-    table: *mut bindings::ib_rwq_ind_table,
-    attributes: *mut bindings::ib_rwq_ind_table_init_attr,
-    udata: *mut bindings::ib_udata,
-) -> c_int {
-    // SAFETY: By the core's contract.
-    to_errno(|| unsafe {
-        let limit = driver::<D>((*table).device)
-            .attributes()
-            .max_rwq_indirection_table_size;
-        let size = 1u32.checked_shl((*attributes).log_ind_tbl_size);
-        match (limit, size) {
-            (0, _) => Err(EOPNOTSUPP),
-            (_, Some(size)) if size <= limit => to_result(bindings::ib_no_udata_io(udata)),
-            _ => Err(EINVAL),
-        }
-    })
+    /// # Safety
+    ///
+    /// The core's contract.
+    unsafe extern "C" fn create_rwq_ind_table(
+        raw: *mut bindings::ib_rwq_ind_table,
+        attr: *mut bindings::ib_rwq_ind_table_init_attr,
+        udata: *mut bindings::ib_udata,
+    ) -> c_int {
+        // SAFETY: By the core's contract.
+        let device = unsafe { Registered::<D>::of(raw) };
+        // SAFETY: By the core's contract.
+        let log_size = unsafe { (*attr).log_ind_tbl_size };
+        // SAFETY: This is the call's own.
+        let udata = unsafe { Udata::new(udata) };
+        to_errno(D::Wq::create_ind_table(device, log_size, udata.as_ref()))
+    }
 }
 
 extern "C" fn destroy_rwq_ind_table(_: *mut bindings::ib_rwq_ind_table) -> c_int {

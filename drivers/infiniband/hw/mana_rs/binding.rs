@@ -3,18 +3,26 @@
 //! Probe and removal.
 
 use crate::{
-    device::Mana,
     hw::{
         channel::Channel,
-        function::{Function, Membership},
-        kept::Release,
-        qp_state::{self, Event},
+        function::Function,
+        qp_state::{self, Transition},
     },
+    verbs::{device::Mana, operations, port::PortWatcher},
     wire::queue::GSI_QUEUE,
 };
-use kernel::{prelude::*, sync::Arc, time::Msecs};
-use kernel_ext::task::{Run, Task};
-use rdma::device::Registration;
+use kernel::{
+    auxiliary::{self, DeviceId},
+    device::Core,
+    prelude::*,
+    static_lock_class,
+    sync::Arc,
+    time::Msecs,
+};
+use kernel_ext::{
+    net::Notifier,
+    work::{Run, Work},
+};
 
 /// How long removal lets the connection manager say goodbye to its peers.
 const GSI_PATIENCE: Msecs = 1000;
@@ -23,58 +31,72 @@ const GSI_PATIENCE: Msecs = 1000;
 struct FlushGsi(Arc<Function>);
 
 impl Run for FlushGsi {
-    fn run(task: &Task<Self>) {
-        if let Some(gsi) = task.0.roce_queues.find(GSI_QUEUE) {
-            qp_state::report(&gsi, Event::Halt);
+    fn run(&self) {
+        if let Some(gsi) = self.0.roce_queues.find(GSI_QUEUE) {
+            qp_state::change_and_defer(&gsi, Transition::Halt);
         }
     }
 }
 
-/// A bound device.
+/// Calls [`Channel::release_kept`] when it is dropped, which must be after the device's objects.
+struct Release(Arc<Channel>);
+
+impl Drop for Release {
+    fn drop(&mut self) {
+        self.0.release_kept();
+    }
+}
+
+/// A bound device. Field order is teardown order.
 pub(crate) struct Binding {
-    // Field order is teardown order.
-    _registration: Registration<Mana>,
-    flush_gsi: Option<Pin<KBox<Task<FlushGsi>>>>,
-    _release: Release,
-    _membership: Membership,
+    _registration: Notifier<PortWatcher>,
+    flush_gsi: Pin<KBox<Work<FlushGsi>>>,
+    release: Release,
 }
 
 impl Binding {
-    pub(crate) fn new(
-        module: &'static ThisModule,
-        device: gdma::Device,
-        membership: Membership,
-    ) -> Result<Self> {
-        let function = &membership.function;
-        let flush_gsi = match device.kind() {
-            gdma::Kind::Rdma => Some(KBox::pin_init(
-                Task::new(FlushGsi(function.clone()), kernel::static_lock_class!()),
-                GFP_KERNEL,
-            )?),
-            gdma::Kind::Ethernet => None,
-        };
-        let channel = Arc::new(
-            Channel {
-                function: function.clone(),
-                device,
-            },
-            GFP_KERNEL,
-        )?;
-        let release = Release(channel.clone());
-        let mana = Mana::new(channel.clone())?;
+    fn new(auxiliary: &auxiliary::Device<Core<'_>>) -> Result<Self> {
+        let (device, function) = gdma::Device::new(auxiliary, Function::new)?;
+        let flush_gsi = Work::new(FlushGsi(function.clone()), static_lock_class!());
+        let flush_gsi = KBox::pin_init(flush_gsi, GFP_KERNEL)?;
+        let release = Release(Arc::new(Channel { function, device }, GFP_KERNEL)?);
+        let registration = operations::register::<crate::LocalModule>(Mana::new(&release.0)?)?;
+        let _registration = Notifier::new(PortWatcher(registration))?;
         Ok(Self {
-            _registration: Registration::new(module, channel.device.clone(), mana.config()?, mana)?,
+            _registration,
             flush_gsi,
-            _release: release,
-            _membership: membership,
+            release,
         })
     }
 }
 
 impl Drop for Binding {
     fn drop(&mut self) {
-        if let Some(task) = &self.flush_gsi {
-            task.schedule(GSI_PATIENCE);
+        if self.release.0.device.kind() == gdma::Kind::Rdma {
+            self.flush_gsi.schedule_in(GSI_PATIENCE);
         }
+    }
+}
+
+kernel::auxiliary_device_table!(
+    DEVICES,
+    (),
+    [
+        (DeviceId::new(c"mana", c"rdma"), ()),
+        (DeviceId::new(c"mana", c"eth"), ())
+    ]
+);
+
+impl auxiliary::Driver for Binding {
+    type IdInfo = ();
+    type Data<'bound> = Self;
+
+    const ID_TABLE: auxiliary::IdTable<()> = &DEVICES;
+
+    fn probe<'bound>(
+        auxiliary: &'bound auxiliary::Device<Core<'_>>,
+        (): &'bound (),
+    ) -> impl PinInit<Self, Error> + 'bound {
+        Self::new(auxiliary)
     }
 }

@@ -3,15 +3,18 @@
 //! Posting and polling for the kernel's own QPs. A process does both without the driver.
 //!
 //! Nothing here sleeps or allocates once a queue exists. The locks nest in this order: a CQ's
-//! reader, that CQ's table of QPs, and one side of one QP. A side reads the QP's state under its lock.
+//! reader, that CQ's table of QPs, and one side of one QP. A QP's two sides are the one that sends
+//! and the one that receives. Each reads the QP's state under its lock.
 
 mod connected;
 mod cursor;
 mod datagram;
+pub(crate) mod errors;
 mod fifo;
 pub(crate) mod layout;
 pub(crate) mod lengths;
 pub(crate) mod poller;
+mod posted;
 pub(crate) mod queues;
 mod receive;
 mod ring;
@@ -37,7 +40,7 @@ impl Mode {
     fn of_receives(state: State) -> Self {
         match state {
             State::In(QpState::Reset) => Self::Refusing,
-            State::In(QpState::Error) => Self::Flushing,
+            State::In(QpState::Err) => Self::Flushing,
             State::Halting => Self::Holding,
             State::In(_) | State::Failed => Self::Posting,
         }
@@ -46,7 +49,7 @@ impl Mode {
     #[inline]
     fn of_sends(state: State) -> Self {
         match state {
-            State::In(QpState::Init | QpState::ReadyToReceive) => Self::Refusing,
+            State::In(QpState::Init | QpState::Rtr) => Self::Refusing,
             _ => Self::of_receives(state),
         }
     }

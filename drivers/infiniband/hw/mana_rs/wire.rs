@@ -4,7 +4,12 @@
 //!
 //! Nothing here has state, or talks to the device.
 
-use kernel::prelude::*;
+use kernel::{
+    bits::genmask_u64,
+    num::{casts::usize_into_u32, Bounded},
+    prelude::*,
+    sizes::{SZ_16M, SZ_4K},
+};
 use zerocopy::{FromZeros, Immutable};
 
 /// Declares the bodies of messages. The derives refuse a structure with padding.
@@ -19,17 +24,33 @@ macro_rules! bodies {
     )*};
 }
 
+/// Declares a set of flags that can be a field of a body.
+macro_rules! flags {
+    ($(#[$doc:meta])* $set:ident($type:ident) of $flag:ident { $($flags:tt)* }) => {
+        kernel::impl_flags!(
+            $(#[$doc])*
+            #[derive(Clone, Copy, FromBytes, IntoBytes, zerocopy_derive::Immutable)]
+            pub(crate) struct $set($type);
+
+            #[derive(Clone, Copy)]
+            pub(crate) enum $flag { $($flags)* }
+        );
+    };
+}
+
 /// Makes commands of bodies. `bytes` are the sizes of the request and the reply with their headers.
 macro_rules! commands {
     ($($body:ident => $reply:ty {
-        code: $code:expr, to: $to:ident, versions: $versions:expr, bytes: $bytes:expr
+        code: $c_name:ident = $code:expr, to: $to:ident, versions: $versions:expr, bytes: $bytes:expr
         $(, missing: $missing:ident)?
     })*) => {$(
         impl $crate::wire::Command for $body {
             const NAME: &'static CStr = kernel::c_str!(stringify!($body));
+            #[doc = stringify!($c_name)]
             const CODE: u32 = $code;
             const TO: $crate::wire::Recipient = $crate::wire::Recipient::$to;
             const VERSIONS: (u16, u16) = $versions;
+            const BYTES: (u32, u32) = $bytes;
             $(const MISSING: $crate::wire::Missing = $crate::wire::Missing::$missing;)?
             type Reply = $reply;
         }
@@ -41,25 +62,37 @@ macro_rules! commands {
 pub(crate) mod adapter;
 pub(crate) mod address;
 pub(crate) mod cqe;
+pub(crate) mod dma_region;
 pub(crate) mod doorbell;
 pub(crate) mod eqe;
-pub(crate) mod error_code;
 pub(crate) mod memory;
 pub(crate) mod queue;
-pub(crate) mod region;
 pub(crate) mod vport;
 pub(crate) mod wqe;
 
 static_assert!(cfg!(target_endian = "little"));
 
 /// The unit of the device's memory, whatever the system's page size.
-pub(crate) const PAGE_SIZE: usize = 4096;
+pub(crate) const PAGE_SIZE: usize = SZ_4K;
 
 /// The length of the longest RoCE message.
-pub(crate) const MAX_MESSAGE: u32 = 16 << 20;
+pub(crate) const MAX_MESSAGE: u32 = usize_into_u32::<SZ_16M>();
 
-/// Queue ids and sequence numbers have 24 bits.
-pub(crate) const MASK_24: u32 = 0xff_ffff;
+const QUEUE_ID_BITS: u32 = 24;
+
+/// The device's name for a queue in doorbells, CQEs and events.
+pub(crate) type QueueId = Bounded<u32, QUEUE_ID_BITS>;
+
+/// Returns the low `N` bits of `value`, which is how the device's counters wrap.
+#[inline]
+pub(crate) fn low<const N: u32>(value: impl Into<u64>) -> Bounded<u64, N> {
+    Bounded::try_new(value.into() & const { genmask_u64(0..=N - 1) }).unwrap_or_default()
+}
+
+/// `GDMA_STANDARD_HEADER_TYPE`
+const STANDARD_HEADER: u32 = 0;
+
+pub(crate) const STATUS_OK: u32 = 0;
 
 /// The status of each message of a command but the last.
 pub(crate) const STATUS_MORE_ENTRIES: u32 = 0x105;
@@ -76,6 +109,8 @@ pub(crate) trait Command:
     const TO: Recipient;
     /// The versions of the request and of the reply.
     const VERSIONS: (u16, u16);
+    /// Their sizes, with their headers.
+    const BYTES: (u32, u32);
     const MISSING: Missing = Missing::Invalid;
     type Reply: FromBytes + IntoBytes + Copy;
 }
@@ -115,11 +150,12 @@ impl Handle {
 }
 
 /// Fails with `EPROTO` unless `id` fits the doorbells and entries that name a queue.
-pub(crate) fn queue_id(id: u32) -> Result<u32> {
-    (id <= MASK_24).then_some(id).ok_or(EPROTO)
+pub(crate) fn queue_id(id: u32) -> Result<QueueId> {
+    Bounded::try_new(id).ok_or(EPROTO)
 }
 
 bodies! {
+    /// `struct gdma_msg_hdr`
     struct MessageHeader {
         kind: u32,
         code: u32,
@@ -129,6 +165,7 @@ bodies! {
         bytes: u32,
     }
 
+    /// `struct gdma_req_hdr`
     struct RequestHeader {
         request: MessageHeader,
         reply: MessageHeader,
@@ -136,6 +173,7 @@ bodies! {
         activity: u32,
     }
 
+    /// `struct gdma_resp_hdr`
     struct ReplyHeader {
         reply: MessageHeader,
         device: u32,
@@ -150,6 +188,7 @@ bodies! {
     }
 }
 
+/// A command with its header.
 #[derive(FromBytes, IntoBytes, zerocopy_derive::Immutable)]
 #[repr(C, packed)]
 pub(crate) struct Request<C> {
@@ -160,18 +199,17 @@ pub(crate) struct Request<C> {
 impl<C: Command> Request<C> {
     /// Frames `body` for GDMA device `device`. A list of `trailing` bytes will follow it.
     pub(crate) fn new(body: &C, device: u32, trailing: u16) -> Self {
-        let header = |version, bytes: usize| MessageHeader {
-            kind: 0,
+        let header = |version, bytes| MessageHeader {
+            kind: STANDARD_HEADER,
             code: C::CODE,
             version,
             id: 0,
-            // No message is anywhere near 4 GiB long.
-            bytes: bytes as u32,
+            bytes,
         };
         Self {
             header: RequestHeader {
-                request: header(C::VERSIONS.0, size_of::<Self>() + usize::from(trailing)),
-                reply: header(C::VERSIONS.1, size_of::<Reply<C::Reply>>()),
+                request: header(C::VERSIONS.0, C::BYTES.0 + u32::from(trailing)),
+                reply: header(C::VERSIONS.1, C::BYTES.1),
                 device: match C::TO {
                     Recipient::Function => 0,
                     Recipient::Device => device,
@@ -189,6 +227,7 @@ impl<C: Command> Request<C> {
     }
 }
 
+/// The answer to a command, with its header.
 #[derive(FromBytes, IntoBytes)]
 #[repr(C, packed)]
 pub(crate) struct Reply<R> {
@@ -243,7 +282,7 @@ mod tests {
 
     #[test]
     fn queue_ids_have_24_bits() {
-        assert_eq!(queue_id(0xff_ffff), Ok(0xff_ffff));
+        assert_eq!(queue_id(0xff_ffff).map(Bounded::get), Ok(0xff_ffff));
         assert_eq!(queue_id(0x100_0000), Err(EPROTO));
     }
 }

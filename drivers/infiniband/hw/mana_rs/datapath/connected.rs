@@ -3,9 +3,9 @@
 //! Sending on an RC QP: transfers, and operations on memory keys.
 
 use super::{
+    posted::{Posted, SendWr},
     ring::WorkRing,
-    send::{Posted, SendWr},
-    tracker::{Lane, Progress, Span},
+    tracker::{Lane, Progress},
 };
 use crate::wire::{
     doorbell,
@@ -15,62 +15,64 @@ use crate::wire::{
     },
     MAX_MESSAGE,
 };
-use gdma::Doorbell;
+use gdma::KernelDoorbell;
 use kernel::prelude::*;
 use rdma::{
     address::Mtu,
-    completion::Opcode,
-    wr::{Operation, Sge},
+    wc::WcOpcode,
+    wr::{Operation, SendFlag, Sge},
 };
 
 /// What does not change in the life of a QP.
 #[derive(Clone, Copy)]
 pub(super) struct Format {
-    pub(super) slot_size: u32,
+    pub(super) wqe_size: u32,
     pub(super) max_sges: u32,
     pub(super) max_read_sges: u32,
     pub(super) registration_as_oob: bool,
+    /// The key by which the device reads page lists.
+    pub(super) lkey: u32,
 }
 
 /// What an RC QP has besides its send ring.
 pub(super) struct Connection {
-    memory: WorkRing,
+    keys: WorkRing,
     reads: WorkRing,
     format: Format,
     mtu: Mtu,
     ssn: u32,
     rsn: u16,
     /// Whether a key operation has been posted since the last transfer.
-    after_memory: bool,
+    after_keys: bool,
 }
 
 impl Connection {
-    pub(super) fn new(memory: WorkRing, reads: WorkRing, format: Format) -> Self {
+    pub(super) fn new(keys: WorkRing, reads: WorkRing, format: Format) -> Self {
         Self {
-            memory,
+            keys,
             reads,
             format,
             mtu: Mtu::Bytes256,
             ssn: 1,
             rsn: 1,
-            after_memory: false,
+            after_keys: false,
         }
     }
 
     pub(super) fn start(&mut self, mtu: Mtu) {
-        self.memory.rewind();
+        self.keys.rewind();
         self.reads.rewind();
-        (self.mtu, self.ssn, self.rsn, self.after_memory) = (mtu, 1, 1, false);
+        (self.mtu, self.ssn, self.rsn, self.after_keys) = (mtu, 1, 1, false);
     }
 
-    pub(super) fn arm(&self, page: &Doorbell, psn: u32) {
-        page.ring::<{ doorbell::ARM_PSN }>(doorbell::arm_psn(self.reads.id, psn));
+    pub(super) fn arm(&self, doorbell: &KernelDoorbell, psn: u32) {
+        doorbell.ring::<{ doorbell::ARM_PSN }>(doorbell::arm_psn(self.reads.id, psn.into()));
     }
 
     /// Announces what the entries of the send ring depend on.
-    pub(super) fn ring(&mut self, page: &Doorbell) {
-        self.reads.ring(page);
-        self.memory.ring(page);
+    pub(super) fn ring(&mut self, doorbell: &KernelDoorbell) {
+        self.reads.ring(doorbell);
+        self.keys.ring(doorbell);
     }
 
     #[inline]
@@ -81,32 +83,24 @@ impl Connection {
         posted: Progress,
     ) -> Result<Posted> {
         let at = Sequence {
-            psn: posted.psn as u32,
+            psn: posted.psn,
             ssn: self.ssn,
             rsn: self.rsn,
-            fsn: posted.fsn as u32,
+            fsn: posted.fsn,
         };
         match wr.operation {
-            Operation::Send(extra) => self.transfer(ring, wr, Verb::Send(extra), &at),
-            Operation::Write { to, immediate } => {
-                self.transfer(ring, wr, Verb::Write(to, immediate), &at)
-            }
-            Operation::Read { from } => self.transfer(ring, wr, Verb::Read(from), &at),
-            Operation::Register {
-                mr,
-                ref mapping,
-                key,
-                access,
-                local_key,
-            } => {
-                let list = mr.fast_pages()?.seal(mapping, access, local_key)?;
+            Operation::Send(ex) => self.transfer(ring, wr, Verb::Send(ex), &at),
+            Operation::RdmaWrite(to, imm) => self.transfer(ring, wr, Verb::Write(to, imm), &at),
+            Operation::RdmaRead(from) => self.transfer(ring, wr, Verb::Read(from), &at),
+            Operation::RegMr(ref reg) => {
+                let list = reg.mr.fast_pages()?.seal(reg, self.format.lkey)?;
                 let as_oob = self.format.registration_as_oob;
-                self.key_operation(wr, KeyOperation::Register { as_oob }, key, &[list], &at)
+                self.key_operation(wr, KeyOperation::Register { as_oob }, reg.key, &[list], &at)
             }
-            Operation::Invalidate { key } => {
+            Operation::LocalInv(key) => {
                 self.key_operation(wr, KeyOperation::Invalidate, key, &[], &at)
             }
-            Operation::Datagram { .. } | Operation::Other => Err(EINVAL),
+            Operation::UdSend(..) | Operation::Other(_) => Err(EINVAL),
         }
     }
 
@@ -118,21 +112,19 @@ impl Connection {
         verb: Verb,
         at: &Sequence,
     ) -> Result<Posted> {
-        let len: u64 = wr.sges.iter().map(|sge| u64::from(sge.len)).sum();
-        let len = u32::try_from(len)
-            .ok()
+        let len = Some(wr.length)
             .filter(|&len| len <= MAX_MESSAGE)
             .ok_or(EINVAL)?;
         let (opcode, payload) = match verb {
-            Verb::Send(_) => (Opcode::Send, wr.sges),
-            Verb::Write(..) => (Opcode::Write, wr.sges),
+            Verb::Send(_) => (WcOpcode::Send, wr.sg_list),
+            Verb::Write(..) => (WcOpcode::RdmaWrite, wr.sg_list),
             Verb::Read(_) => {
-                let (buffers, count) = wqe::sge_list(wr.sges, self.format.max_read_sges)?;
+                let (buffers, count) = wqe::sge_list(wr.sg_list, self.format.max_read_sges)?;
                 let head = wqe::read_buffers(count, at.psn, at.ssn);
                 self.reads
                     .push(&head, buffers, wqe::size(wqe::RECEIVE_HEAD, count));
                 self.rsn = self.rsn.wrapping_add(1);
-                (Opcode::Read, &[][..])
+                (WcOpcode::RdmaRead, &[][..])
             }
         };
         let (sges, count) = wqe::sge_list(payload, self.format.max_sges)?;
@@ -140,24 +132,15 @@ impl Connection {
             verb,
             len,
             sges: count,
-            solicited: wr.solicited,
-            fenced: wr.fenced,
-            after_memory: core::mem::take(&mut self.after_memory),
+            solicited: wr.flags.contains(SendFlag::Solicited),
+            fenced: wr.flags.contains(SendFlag::Fence),
+            after_keys: core::mem::take(&mut self.after_keys),
         };
-        let (size, mtu) = (self.format.slot_size, self.mtu.bytes());
-        let position = ring.push(&transfer.encode(size, mtu, at), sges, size);
+        let (size, mtu) = (self.format.wqe_size, self.mtu.bytes());
+        let mut posted = Posted::at(ring.push(&transfer.encode(size, mtu, at), sges, size));
+        (posted.opcode, posted.len, posted.span.numbers) = (opcode, len, len.div_ceil(mtu).max(1));
         self.ssn = self.ssn.wrapping_add(1);
-        let span = Span {
-            lane: Lane::Packets,
-            numbers: len.div_ceil(mtu).max(1),
-            barrier: false,
-        };
-        Ok(Posted {
-            span,
-            opcode,
-            len,
-            position,
-        })
+        Ok(posted)
     }
 
     fn key_operation(
@@ -171,29 +154,17 @@ impl Connection {
         let request = KeyRequest {
             operation,
             key,
-            signaled: wr.signaled,
-            fenced: wr.fenced,
+            signaled: wr.flags.contains(SendFlag::Signaled),
+            fenced: wr.flags.contains(SendFlag::Fence),
         };
-        let position = self.memory.push(
-            &request.encode(at),
-            wqe::sge_list(list, 1)?.0,
-            extended::MEMORY_SIZE,
-        );
-        self.after_memory = true;
-        let opcode = match operation {
-            KeyOperation::Register { .. } => Opcode::Register,
-            KeyOperation::Invalidate => Opcode::Invalidate,
+        let (head, list) = (request.encode(at), wqe::sge_list(list, 1)?.0);
+        let mut posted = Posted::at(self.keys.push(&head, list, extended::KEY_WQE_SIZE));
+        (posted.span.lane, posted.span.barrier) = (Lane::Keys, request.fenced);
+        posted.opcode = match operation {
+            KeyOperation::Register { .. } => WcOpcode::RegMr,
+            KeyOperation::Invalidate => WcOpcode::LocalInv,
         };
-        let span = Span {
-            lane: Lane::Memory,
-            numbers: 1,
-            barrier: wr.fenced,
-        };
-        Ok(Posted {
-            span,
-            opcode,
-            len: 0,
-            position,
-        })
+        self.after_keys = true;
+        Ok(posted)
     }
 }

@@ -2,7 +2,7 @@
 
 //! The arithmetic of reading and arming a CQ.
 
-use crate::wire::cqe::{self, LAPS};
+use crate::wire::cqe::LAPS;
 use kernel::prelude::*;
 
 /// What the place of an entry holds.
@@ -14,7 +14,7 @@ pub(super) enum Place {
     Overrun,
 }
 
-/// Indices count entries, and wrap at 2^32.
+/// How far a CQ has been read, armed and announced. Indices count entries, and wrap at 2^32.
 pub(super) struct Cursor {
     /// A power of two.
     pub(super) entries: u32,
@@ -34,11 +34,6 @@ impl Cursor {
             armed: None,
             rung: entries,
         }
-    }
-
-    /// Returns where entry `index` is. The ring wraps the offset.
-    pub(super) fn offset(index: u32) -> usize {
-        index as usize * cqe::SIZE
     }
 
     /// Judges entry `index` by the lap that its place is tagged with.

@@ -2,8 +2,9 @@
 
 //! A queue of fixed capacity.
 
-use kernel::prelude::*;
+use kernel::{num::casts::u32_as_usize, prelude::*};
 
+/// Holds items in the order of their arrival, and never allocates once it is made.
 pub(super) struct Fifo<T> {
     places: KVVec<Option<T>>,
     first: usize,
@@ -12,7 +13,7 @@ pub(super) struct Fifo<T> {
 
 impl<T> Fifo<T> {
     pub(super) fn new(capacity: u32) -> Result<Self> {
-        let mut places = KVVec::with_capacity(capacity as usize, GFP_KERNEL)?;
+        let mut places = KVVec::with_capacity(u32_as_usize(capacity), GFP_KERNEL)?;
         for _ in 0..capacity {
             places.push(None, GFP_KERNEL)?;
         }

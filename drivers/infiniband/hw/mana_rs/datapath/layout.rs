@@ -4,43 +4,39 @@
 
 use super::{
     connected::{Connection, Format},
-    datagram,
+    datagram::{self, Datagrams},
     receive::ReceiveQueue,
     ring::{Bell, WorkRing},
     send::{SendQueue, Sender},
 };
 use crate::{
-    device::Mana,
     hw::{
-        self,
         caps::Caps,
         memory::Memory,
-        qp::{Rings, Transport},
+        qp::{PerQueue, QueueIds, Transport},
     },
     wire::{
-        adapter::feature,
-        queue::{rc_flag, Slot},
+        adapter::Feature,
+        queue::{QueueKind, RcFlag, RcFlags},
         wqe::{self, extended},
         PAGE_SIZE,
     },
 };
-use kernel::{prelude::*, sync::Arc};
-use kernel_ext::dma::Ring;
-use rdma::{qp::QpType, qp_attr::QpCaps};
+use kernel::{num::casts::u32_as_usize, prelude::*, sync::Arc};
+use kernel_ext::{device::BoundDevice, dma::Ring, net::NetDevice};
+use rdma::qp_attr::{QpCap, QpType};
 
 /// What the sender of a kernel QP needs, besides its rings.
 enum Service {
-    Datagram(gdma::Port),
+    Datagram(Datagrams),
     Connected(Format),
 }
 
-type KernelRings = [Option<Arc<Ring>>; Slot::COUNT];
-
 /// The memory of a kernel QP that the device does not know yet.
 pub(crate) struct Layout {
-    rings: KernelRings,
+    rings: PerQueue<Arc<Ring>>,
     service: Service,
-    caps: QpCaps,
+    cap: QpCap,
     pub(crate) transport: Transport,
 }
 
@@ -48,43 +44,63 @@ fn receive_size(sges: u32) -> u32 {
     wqe::size(wqe::RECEIVE_HEAD, sges)
 }
 
-/// Makes a ring for each slot, with room for a number of entries of a size.
-fn allocate(device: &Mana, sizes: &[(Slot, u32, u32)]) -> Result<KernelRings> {
-    let mut rings = KernelRings::default();
-    for &(slot, depth, entry) in sizes {
-        let bytes = (depth as usize * entry as usize).max(PAGE_SIZE);
-        let bytes = bytes.next_power_of_two();
-        device.caps.check_ring(slot, bytes.try_into()?)?;
-        let ring = Ring::new(device.channel.device.function(), bytes)?;
-        rings[slot as usize] = Some(Arc::new(ring, GFP_KERNEL)?);
+/// What a kernel QP is asked to be, and the device that it is to be on.
+pub(crate) struct Request<'a> {
+    pub(crate) function: &'a BoundDevice,
+    pub(crate) caps: &'a Caps,
+    pub(crate) cap: QpCap,
+    /// The key of the QP's PD for all memory.
+    pub(crate) lkey: u32,
+}
+
+impl Request<'_> {
+    /// Makes a ring for each kind, with room for a number of entries of a size.
+    fn allocate(&self, sizes: &[(QueueKind, u32, u32)]) -> Result<PerQueue<Arc<Ring>>> {
+        let mut rings = PerQueue::default();
+        for &(kind, depth, entry) in sizes {
+            let bytes = (u32_as_usize(depth) * u32_as_usize(entry))
+                .max(PAGE_SIZE)
+                .next_power_of_two();
+            self.caps.check_ring(kind, bytes.try_into()?)?;
+            rings[kind as usize] = Some(Arc::new(Ring::new(self.function, bytes)?, GFP_KERNEL)?);
+        }
+        Ok(rings)
     }
-    Ok(rings)
 }
 
 impl Layout {
-    /// Lays out a UD or GSI QP.
+    /// Lays out a UD or GSI QP on the port of `netdev`.
     pub(crate) fn datagram(
-        device: &Mana,
-        mut caps: QpCaps,
-        kind: QpType,
-        port: gdma::Port,
+        request: &Request<'_>,
+        qp_type: QpType,
+        netdev: &NetDevice,
     ) -> Result<Self> {
-        let send_size = datagram::entry_size(caps.max_send_sge);
-        if kind == QpType::Gsi {
+        let (mut cap, is_gsi) = (request.cap, qp_type == QpType::Gsi);
+        let send_size = datagram::entry_size(cap.max_send_sge);
+        if is_gsi {
             // Fewer sends at once are better than no connection manager.
-            caps.max_send_wr =
-                (caps.max_send_wr).min(device.caps.ring_limit(Slot::Send) / send_size);
+            let fit = request.caps.entries_that_fit(QueueKind::Send, send_size);
+            cap.max_send_wr = cap.max_send_wr.min(fit);
         }
-        let (sends, receives) = (caps.max_send_wr, caps.max_recv_wr);
         let sizes = [
-            (Slot::Send, sends, send_size),
-            (Slot::Receive, receives, receive_size(caps.max_recv_sge)),
+            (QueueKind::Send, cap.max_send_wr, send_size),
+            (
+                QueueKind::Receive,
+                cap.max_recv_wr,
+                receive_size(cap.max_recv_sge),
+            ),
         ];
+        let (netdev, max_sges, lkey) = (netdev.into(), cap.max_send_sge, request.lkey);
         Ok(Self {
-            rings: allocate(device, &sizes)?,
-            service: Service::Datagram(port),
-            caps,
-            transport: Transport::Datagram(kind),
+            rings: request.allocate(&sizes)?,
+            service: Service::Datagram(Datagrams {
+                netdev,
+                max_sges,
+                lkey,
+                is_gsi,
+            }),
+            cap,
+            transport: Transport::Datagram(qp_type),
         })
     }
 
@@ -92,97 +108,101 @@ impl Layout {
     ///
     /// The core cuts a consumer's wish down to `max_qp_wr`, which counts the largest WQE. On a
     /// small device that is too few for nvmet, which never starts a transfer that needs more.
-    pub(crate) fn connected_depth(device: &Mana, asked: &QpCaps) -> Result<u32> {
+    pub(crate) fn connected_depth(caps: &Caps, asked: &QpCap) -> Result<u32> {
         /// Room for 1 MiB in single pages, and for the reply.
         const ENOUGH: u32 = 512;
         Caps::check_kernel_sges(asked)?;
-        let (caps, sends) = (&device.caps, asked.max_send_wr);
-        if sends != caps.attributes.max_qp_wr {
+        let sends = asked.max_send_wr;
+        if sends != caps.attr.max_qp_wr {
             return Ok(sends);
         }
-        // No entry of the memory queue is larger than a slot of the send queue.
-        let slots = caps.ring_limit(Slot::Send) / extended::slot_size(asked.max_send_sge);
-        let reads = caps.ring_limit(Slot::Reads) / receive_size(caps.read_sges(asked));
+        // No entry of the key queue is larger than one of the send queue.
+        let entries =
+            caps.entries_that_fit(QueueKind::Send, extended::wqe_size(asked.max_send_sge));
+        let reads = caps.entries_that_fit(QueueKind::Reads, receive_size(caps.read_sges(asked)));
         // A ring's size is rounded up to a power of two.
-        let fit = slots.min(reads).checked_ilog2().map_or(0, |log| 1 << log);
+        let fit = entries
+            .min(reads)
+            .checked_ilog2()
+            .map_or(0, |log| 2u32.pow(log));
         Ok(sends.max(ENOUGH.min(fit)))
     }
 
     /// Lays out an RC QP.
-    pub(crate) fn connected(device: &Mana, caps: QpCaps) -> Result<Self> {
-        if caps.max_send_sge > device.caps.attributes.max_send_sge {
+    pub(crate) fn connected(request: &Request<'_>) -> Result<Self> {
+        let Request {
+            caps, cap, lkey, ..
+        } = *request;
+        if cap.max_send_sge > caps.attr.max_send_sge {
             return Err(EINVAL);
         }
         let format = Format {
-            slot_size: extended::slot_size(caps.max_send_sge),
-            max_sges: caps.max_send_sge,
-            max_read_sges: device.caps.read_sges(&caps),
-            registration_as_oob: device.caps.has(feature::REGISTRATION_AS_OOB),
+            wqe_size: extended::wqe_size(cap.max_send_sge),
+            max_sges: cap.max_send_sge,
+            max_read_sges: caps.read_sges(&cap),
+            registration_as_oob: caps.has(Feature::RegistrationAsOob),
+            lkey,
         };
-        let (sends, receives) = (caps.max_send_wr, caps.max_recv_wr);
+        let (sends, receives) = (cap.max_send_wr, cap.max_recv_wr);
         let sizes = [
-            (Slot::Send, sends, format.slot_size),
-            (Slot::Responses, 0, 0),
-            (Slot::Memory, sends, extended::MEMORY_SIZE),
-            (Slot::Reads, sends, receive_size(format.max_read_sges)),
-            (Slot::Receive, receives, receive_size(caps.max_recv_sge)),
+            (QueueKind::Send, sends, format.wqe_size),
+            (QueueKind::Responses, 0, 0),
+            (QueueKind::Keys, sends, extended::KEY_WQE_SIZE),
+            (QueueKind::Reads, sends, receive_size(format.max_read_sges)),
+            (QueueKind::Receive, receives, receive_size(cap.max_recv_sge)),
         ];
-        let mut flags = rc_flag::FIXED_SIZE_WQES;
-        if device.caps.has(feature::MSN_IN_WQE) {
-            flags |= rc_flag::MSN_IN_WQE;
+        let mut flags = RcFlags::from(RcFlag::FixedSizeWqes);
+        if caps.has(Feature::MsnInWqe) {
+            flags |= RcFlag::MsnInWqe;
         }
-        let send_slot = (format.slot_size / wqe::UNIT).try_into()?;
+        let fixed_wqe_units = (format.wqe_size / wqe::UNIT).try_into()?;
         Ok(Self {
-            rings: allocate(device, &sizes)?,
+            transport: Transport::Rc {
+                flags,
+                fixed_wqe_units,
+            },
+            rings: request.allocate(&sizes)?,
             service: Service::Connected(format),
-            caps,
-            transport: Transport::Rc { flags, send_slot },
+            cap,
         })
     }
 
-    pub(super) fn kind(&self) -> QpType {
+    pub(super) fn qp_type(&self) -> QpType {
         match self.transport {
-            Transport::Datagram(kind) => kind,
-            Transport::Rc { .. } => QpType::Rc,
-            Transport::Uc => QpType::Uc,
+            Transport::Datagram(qp_type) => qp_type,
+            _ => QpType::Rc,
         }
     }
 
     /// Returns the rings for the device's QP to hold.
-    pub(crate) fn rings(&self) -> Rings {
+    pub(crate) fn rings(&self) -> PerQueue<Memory> {
         self.rings.clone().map(|ring| ring.map(Memory::Kernel))
     }
 
-    /// Makes the two sides of `qp`, which was made with these rings.
-    pub(super) fn into_sides(
-        mut self,
-        qp: &hw::qp::Qp,
-        signal_all: bool,
-    ) -> Result<(SendQueue, ReceiveQueue)> {
-        let mut writer =
-            |slot: Slot, bell| match (self.rings[slot as usize].take(), qp.ids.of(slot)) {
-                // A CQE for id 0 counts as disowned.
-                (None, _) | (_, 0) => Err(EPROTO),
-                (Some(ring), id) => Ok(WorkRing::new(ring, id, bell)),
-            };
-        let caps = self.caps;
+    /// Makes the two sides of the QP that has these rings, under `ids`.
+    pub(super) fn into_sides(mut self, ids: QueueIds) -> Result<(SendQueue, ReceiveQueue)> {
+        let mut writer = |kind: QueueKind, bell| {
+            // A CQE for id 0 counts as disowned.
+            let ring = self.rings[kind as usize]
+                .take()
+                .filter(|_| ids.of(kind) != 0);
+            ring.map(|ring| WorkRing::new(ring, ids.of(kind), bell))
+                .ok_or(EPROTO)
+        };
         let (sender, bell) = match self.service {
-            Service::Datagram(port) => {
-                let max_sges = caps.max_send_sge;
-                (Sender::Datagram { port, max_sges }, Bell::Receive)
-            }
+            Service::Datagram(datagrams) => (Sender::Datagram(datagrams), Bell::Receive),
             Service::Connected(format) => {
-                let memory = writer(Slot::Memory, Bell::Send)?;
-                let reads = writer(Slot::Reads, Bell::Receive)?;
-                let connection = Connection::new(memory, reads, format);
+                let keys = writer(QueueKind::Keys, Bell::Send)?;
+                let reads = writer(QueueKind::Reads, Bell::Receive)?;
+                let connection = Connection::new(keys, reads, format);
                 (Sender::Connected(connection), Bell::CountedReceive)
             }
         };
-        let send = writer(Slot::Send, Bell::Send)?;
-        let receive = writer(Slot::Receive, bell)?;
+        let send = writer(QueueKind::Send, Bell::Send)?;
+        let receive = writer(QueueKind::Receive, bell)?;
         Ok((
-            SendQueue::new(send, sender, caps.max_send_wr, signal_all)?,
-            ReceiveQueue::new(receive, caps.max_recv_wr, caps.max_recv_sge)?,
+            SendQueue::new(send, sender, self.cap.max_send_wr)?,
+            ReceiveQueue::new(receive, self.cap.max_recv_wr, self.cap.max_recv_sge)?,
         ))
     }
 }

@@ -2,30 +2,25 @@
 
 //! A kernel QP's two sides, and its ties to its CQs.
 
+mod polled;
 mod restart;
 
 use super::{
     layout::Layout,
     lengths::Lengths,
-    poller::{Admission, Poller},
+    poller::{self, new_side_tag, source_tag, Polled, Tag},
     receive::ReceiveQueue,
     send::SendQueue,
-    tracker::Lane,
     Mode,
 };
 use crate::{
-    device::{Mana, Roce},
-    hw::{
-        self,
-        qp_state::{self, Event, QpSink},
-    },
+    hw::{ah::Ah, mr::Mr, qp::QueueIds, qp_state::QpSink},
     wire::{
-        cqe::{Body, Source},
-        error_code::ErrorCode,
-        queue::Slot,
+        cqe::{ErrorCode, Trailer},
+        queue::QueueKind,
     },
 };
-use gdma::Doorbell;
+use gdma::KernelDoorbell;
 use kernel::{
     new_spinlock_irq,
     prelude::*,
@@ -36,36 +31,14 @@ use kernel::{
 };
 use rdma::{
     address::Mtu,
-    completion::{Completions, Status},
-    event::QpEvent,
-    qp::QpType,
+    qp_attr::QpType,
+    sink::QpEvent,
+    wc::WcStatus,
     wr::{RecvChain, SendChain},
 };
 
-/// An error that a poll has found, on its way to the deferred work, which may call handlers.
-struct Unreported(Atomic<u32>);
-
-impl Unreported {
-    const NONE: u32 = u32::MAX;
-
-    fn new() -> Self {
-        Self(Atomic::new(Self::NONE))
-    }
-
-    fn record(&self, error: ErrorCode) {
-        if error.status() != Status::Flushed {
-            let _ = self.0.cmpxchg(Self::NONE, error.0.into(), Relaxed);
-        }
-    }
-
-    fn take(&self) -> Option<ErrorCode> {
-        self.0
-            .xchg(Self::NONE, Relaxed)
-            .try_into()
-            .ok()
-            .map(ErrorCode)
-    }
-}
+pub(crate) type Poller = poller::Poller<Queues>;
+pub(crate) type Entry = poller::Entry<Queues>;
 
 /// One side of a QP.
 #[pin_data]
@@ -73,50 +46,113 @@ struct Side<Q> {
     #[pin]
     queue: SpinLockIrq<Q>,
     cq: Arc<Poller>,
-    /// The [`Source::key`] of its CQEs.
+    /// The [`Trailer::source`] of its CQEs.
     source: u32,
-    /// Stands for it in the CQ's table even once the device has given its ids to another QP.
-    key: u32,
-    error: Unreported,
+    tag: Tag,
+    /// The first error that a poll has found, or zero. The deferred work reports it, as that may
+    /// call handlers.
+    error: Atomic<u32>,
 }
 
 impl<Q> Side<Q> {
+    fn new(
+        queue: impl PinInit<SpinLockIrq<Q>>,
+        cq: &Arc<Poller>,
+        source: u32,
+    ) -> impl PinInit<Self> {
+        let (cq, tag, error) = (cq.clone(), new_side_tag(), Atomic::new(0));
+        pin_init!(Self { queue <- queue, cq, source, tag, error })
+    }
+
+    fn record_error(&self, error: ErrorCode) {
+        if !matches!(error.status(), WcStatus::Success | WcStatus::WrFlushErr) {
+            let _ = self.error.cmpxchg(0, error.0.into(), Relaxed);
+        }
+    }
+
+    fn take_error(&self) -> Option<ErrorCode> {
+        let code = self.error.xchg(0, Relaxed).try_into().ok();
+        code.filter(|&code| code != 0).map(ErrorCode)
+    }
+
     fn flush_soon(&self) {
-        self.cq.flush_soon(self.key);
+        self.cq.flush_soon(self.tag);
     }
 
     /// An old mark would let a poll flush a later failure before it had read the CQ to its end.
     fn forget_failure(&self) {
-        self.cq.cancel_flush(self.key);
-        self.error.take();
+        self.cq.cancel_flush(self.tag);
+        self.take_error();
     }
 }
 
-/// An error that the device reported in a CQE.
-pub(crate) struct Failure {
-    pub(crate) code: ErrorCode,
-    /// The event for the QP's owner. The sender learns of its errors from completions alone.
-    pub(crate) event: Option<QpEvent>,
-}
-
+/// The two sides of a kernel QP, which posts and polls reach from any context.
 #[pin_data]
 pub(crate) struct Queues {
     #[pin]
     send: Side<SendQueue>,
     #[pin]
     receive: Side<ReceiveQueue>,
-    pub(super) sink: Arc<QpSink>,
-    page: Doorbell,
+    sink: Arc<QpSink>,
+    doorbell: KernelDoorbell,
     lengths: Arc<Lengths>,
-    kind: QpType,
+    qp_type: QpType,
 }
 
 impl Queues {
+    /// Makes the sides of the QP that has `ids`, and the rings of `layout`.
+    pub(crate) fn new(
+        layout: Layout,
+        ids: QueueIds,
+        [send_cq, recv_cq]: [&Arc<Poller>; 2],
+        sink: &Arc<QpSink>,
+        (doorbell, lengths): (&KernelDoorbell, &Arc<Lengths>),
+    ) -> Result<Arc<Self>> {
+        let (qp_type, (send, receive)) = (layout.qp_type(), layout.into_sides(ids)?);
+        let source = |kind| Trailer::source_of(ids.of(kind), kind == QueueKind::Send);
+        let (send, receive) = (
+            new_spinlock_irq!(send, "mana_rs::send"),
+            new_spinlock_irq!(receive, "mana_rs::receive"),
+        );
+        let queues = pin_init!(Queues {
+            send <- Side::new(send, send_cq, source(QueueKind::Send)),
+            receive <- Side::new(receive, recv_cq, source(QueueKind::Receive)),
+            sink: sink.clone(),
+            doorbell: doorbell.clone(),
+            lengths: lengths.clone(),
+            qp_type,
+        });
+        Arc::pin_init(queues, GFP_KERNEL)
+    }
+
+    /// Lets each side's CQ flush it.
+    pub(crate) fn insert_sides(self: ArcBorrow<'_, Self>) -> Result<[Entry; 2]> {
+        let insert = |cq: &Arc<Poller>, tag| cq.as_arc_borrow().insert(tag, self.into());
+        let send = insert(&self.send.cq, self.send.tag)?;
+        Ok([send, insert(&self.receive.cq, self.receive.tag)?])
+    }
+
+    /// Lets the CQs find the QP by its CQEs. Drop the result before the device can reuse the ids.
+    pub(crate) fn insert_sources(self: ArcBorrow<'_, Self>) -> Result<KVec<Entry>> {
+        // What the CQs hold for these ids is their last owner's.
+        self.disown_cqes();
+        let cqs = [&self.send.cq, &self.receive.cq];
+        let count = if Arc::ptr_eq(cqs[0], cqs[1]) { 1 } else { 2 };
+        let mut entries = KVec::new();
+        for cq in &cqs[..count] {
+            // An RC QP has queues of both directions on each CQ.
+            for tag in self.sources().map(source_tag) {
+                entries.push(cq.as_arc_borrow().insert(tag, self.into())?, GFP_KERNEL)?;
+            }
+        }
+        Ok(entries)
+    }
+
     #[inline]
-    pub(crate) fn post_send(&self, chain: &mut SendChain<'_, Mana>) -> Result {
+    pub(crate) fn post_send(&self, chain: &mut SendChain<'_, Ah, Mr>) -> Result {
         let mut queue = self.send.queue.lock();
         let mode = Mode::of_sends(self.sink.state());
-        let result = queue.post(chain, mode, &self.page);
+        let result = queue.post(chain, mode, &self.doorbell);
         drop(queue);
         if mode == Mode::Flushing {
             self.send.flush_soon();
@@ -124,10 +160,10 @@ impl Queues {
         result
     }
 
-    pub(crate) fn post_recv(&self, chain: &mut RecvChain<'_, Mana>) -> Result {
+    pub(crate) fn post_recv(&self, chain: &mut RecvChain<'_>) -> Result {
         let mut queue = self.receive.queue.lock();
         let mode = Mode::of_receives(self.sink.state());
-        let result = queue.post(chain, mode, &self.page);
+        let result = queue.post(chain, mode, &self.doorbell);
         drop(queue);
         if mode == Mode::Flushing {
             self.receive.flush_soon();
@@ -145,14 +181,14 @@ impl Queues {
     pub(crate) fn start_sending(&self, psn: u32, mtu: Option<Mtu>) {
         let mut queue = self.send.queue.lock();
         if Mode::of_sends(self.sink.state()) == Mode::Refusing {
-            queue.start(psn, mtu, &self.page);
+            queue.start(psn, mtu, &self.doorbell);
         }
     }
 
     /// Forgets all work, for a QP that has entered the reset state.
     pub(crate) fn reset(&self) {
         self.disown_cqes();
-        self.send.queue.lock().reset();
+        self.send.queue.lock().tracker.restart(0);
         self.receive.queue.lock().reset();
         self.send.forget_failure();
         self.receive.forget_failure();
@@ -165,221 +201,24 @@ impl Queues {
     }
 
     /// Has all work flushed, for a QP that has entered the error state.
-    pub(crate) fn flush(&self) {
+    pub(crate) fn request_flush(&self) {
         self.send.flush_soon();
         self.receive.flush_soon();
     }
 
-    /// Returns the errors that have not been reported yet.
-    pub(crate) fn take_failures(&self) -> impl Iterator<Item = Failure> {
-        let event = |code: ErrorCode| {
-            if self.kind == QpType::Rc {
-                code.meaning().event
-            } else {
-                QpEvent::Fatal
-            }
-        };
-        [
-            self.send
-                .error
-                .take()
-                .map(|code| Failure { code, event: None }),
-            self.receive.error.take().map(|code| Failure {
-                code,
-                event: Some(event(code)),
-            }),
-        ]
-        .into_iter()
-        .flatten()
-    }
-
-    /// Returns the [`Source::key`] of the CQEs of each side.
-    #[inline]
-    pub(super) fn sources(&self) -> [u32; 2] {
-        [self.send.source, self.receive.source]
+    /// Returns the errors that have not been reported yet, each with the event for the QP's owner.
+    /// The sender learns of its errors from completions alone.
+    pub(crate) fn take_failures(&self) -> impl Iterator<Item = (ErrorCode, Option<QpEvent>)> {
+        let send = self.send.take_error().map(|code| (code, None));
+        let receive = self.receive.take_error().map(|code| match self.qp_type {
+            QpType::Rc => (code, Some(code.meaning().event)),
+            _ => (code, Some(QpEvent::Fatal)),
+        });
+        [send, receive].into_iter().flatten()
     }
 
     fn disown_cqes(&self) {
         self.send.cq.disown(self.sources());
         self.receive.cq.disown(self.sources());
-    }
-
-    /// Applies a CQE of this QP that was in `cq`. `out` must have room for one completion.
-    /// Returns the key of the send side, if it has completions that did not fit.
-    #[inline]
-    pub(super) fn take(
-        &self,
-        cq: &Poller,
-        source: Source,
-        cqe: &Body,
-        out: &mut Completions<'_>,
-    ) -> Option<u32> {
-        let connected = self.kind == QpType::Rc;
-        let slot = match source.is_send {
-            _ if connected => cqe.rc_slot().unwrap_or(source.rc_slot()),
-            true => Slot::Send,
-            false => Slot::Receive,
-        };
-        let own_cq = match slot {
-            Slot::Receive | Slot::Responses => &self.receive.cq,
-            Slot::Send | Slot::Memory | Slot::Reads => &self.send.cq,
-        };
-        if !core::ptr::eq(cq, &**own_cq) {
-            // Its completion would reach the wrong consumer, and without it the QP is stuck.
-            qp_state::report(&self.sink, Event::Halt);
-            return None;
-        }
-        match cqe.error() {
-            Some((error, at)) => return self.take_error(slot, error, at, out),
-            None if !connected && source.is_send && cqe.datagram_sent() != ErrorCode::NONE => {
-                return self.take_error(slot, cqe.datagram_sent(), 0, out)
-            }
-            None => {}
-        }
-        match slot {
-            Slot::Receive if connected => {
-                self.receive.queue.lock().take_message(cqe, &self.sink, out)
-            }
-            Slot::Receive => {
-                let length = |reported, room| match self.kind {
-                    QpType::Gsi => self.lengths.of_mad(reported, room),
-                    _ => self.lengths.of_datagram(reported, room),
-                };
-                let mut queue = self.receive.queue.lock();
-                queue.take_datagram(cqe, length, &self.sink, out);
-            }
-            Slot::Responses => {}
-            Slot::Send | Slot::Memory | Slot::Reads => {
-                let mut queue = self.send.queue.lock();
-                queue.advance(cqe, &self.sink, &self.page);
-                return queue
-                    .report(&self.sink, out, false)
-                    .then_some(self.send.key);
-            }
-        }
-        None
-    }
-
-    /// Ends the one request that failed, at number `at` of its lane. The device may or may not go on
-    /// with the others, so they are left to the QP's deferred work.
-    #[cold]
-    fn take_error(
-        &self,
-        slot: Slot,
-        error: ErrorCode,
-        at: u32,
-        out: &mut Completions<'_>,
-    ) -> Option<u32> {
-        let mut unfinished = None;
-        if let Slot::Receive | Slot::Responses = slot {
-            let mut queue = self.receive.queue.lock();
-            match self.kind {
-                // The core drops an empty MAD and posts its buffer again, but never a failed one.
-                QpType::Gsi => queue.return_unused(&self.sink, out),
-                _ => queue.fail_one(error, &self.sink, out),
-            }
-            self.receive.error.record(error);
-        } else {
-            let mut queue = self.send.queue.lock();
-            match (self.kind, slot) {
-                (QpType::Rc, Slot::Memory) => queue.stop(Lane::Memory, at, error),
-                (QpType::Rc, _) => queue.stop(Lane::Packets, at, error),
-                _ => queue.finish_datagram(error),
-            }
-            self.send.error.record(error);
-            unfinished = queue
-                .report(&self.sink, out, false)
-                .then_some(self.send.key);
-        }
-        qp_state::report(&self.sink, Event::Failure);
-        unfinished
-    }
-
-    /// Hands out what the side with `key` has. With `flush`, its CQ has been read to the end.
-    /// Returns whether some completions did not fit.
-    pub(super) fn report(&self, key: u32, out: &mut Completions<'_>, flush: bool) -> bool {
-        if key == self.send.key {
-            self.send.queue.lock().report(&self.sink, out, flush)
-        } else {
-            self.receive.queue.lock().flush(&self.sink, out)
-        }
-    }
-
-    /// Makes the sides of `qp`, which was made with `layout`.
-    pub(crate) fn new(
-        qp: &hw::qp::Qp,
-        layout: Layout,
-        [send_cq, receive_cq]: [&Arc<Poller>; 2],
-        signal_all: bool,
-        sink: &Arc<QpSink>,
-        roce: &Roce,
-    ) -> Result<Arc<Self>> {
-        let kind = layout.kind();
-        let (send, receive) = layout.into_sides(qp, signal_all)?;
-        let source = |slot, is_send| {
-            Source {
-                id: qp.ids.of(slot),
-                is_send,
-            }
-            .key()
-        };
-        let queues = pin_init!(Queues {
-            send <- pin_init!(Side::<SendQueue> {
-                queue <- new_spinlock_irq!(send, "mana_rs::send"),
-                cq: send_cq.clone(),
-                source: source(Slot::Send, true),
-                key: Poller::new_key(),
-                error: Unreported::new(),
-            }),
-            receive <- pin_init!(Side::<ReceiveQueue> {
-                queue <- new_spinlock_irq!(receive, "mana_rs::receive"),
-                cq: receive_cq.clone(),
-                source: source(Slot::Receive, false),
-                key: Poller::new_key(),
-                error: Unreported::new(),
-            }),
-            sink: sink.clone(),
-            page: roce.kernel_page.clone(),
-            lengths: roce.lengths.clone(),
-            kind,
-        });
-        Arc::pin_init(queues, GFP_KERNEL)
-    }
-
-    /// Lets each side's CQ flush it.
-    pub(crate) fn admit_sides(self: ArcBorrow<'_, Self>) -> Result<[Admission; 2]> {
-        let admit = |cq: &Arc<Poller>, key| cq.as_arc_borrow().admit(key, self.into());
-        Ok([
-            admit(&self.send.cq, self.send.key)?,
-            admit(&self.receive.cq, self.receive.key)?,
-        ])
-    }
-
-    /// Lets the CQs find the QP by its CQEs. Drop the result before the device can reuse the ids.
-    pub(crate) fn admit_sources(self: ArcBorrow<'_, Self>) -> Result<KVec<Admission>> {
-        // What the CQs hold for these ids is their last owner's.
-        self.disown_cqes();
-        let cqs = [&self.send.cq, &self.receive.cq];
-        let count = if Arc::ptr_eq(cqs[0], cqs[1]) { 1 } else { 2 };
-        let mut admissions = KVec::new();
-        for cq in &cqs[..count] {
-            // An RC QP has queues of both directions on each CQ.
-            for key in self.sources().map(Poller::key_of) {
-                admissions.push(cq.as_arc_borrow().admit(key, self.into())?, GFP_KERNEL)?;
-            }
-        }
-        Ok(admissions)
-    }
-
-    /// Tells a QP that a CQ of its has lost entries.
-    pub(super) fn report_overrun(&self) {
-        let goes_on = self.kind == QpType::Gsi;
-        qp_state::report(
-            &self.sink,
-            if goes_on { Event::Failure } else { Event::Halt },
-        );
-        if !goes_on {
-            self.sink.raise(QpEvent::Fatal);
-        }
     }
 }

@@ -6,19 +6,20 @@
 //! lanes, and the requests that this covers are retired here, in the order of their posting.
 
 use super::fifo::Fifo;
-use crate::wire::{error_code::ErrorCode, MASK_24};
-use kernel::prelude::*;
+use crate::wire::{cqe::ErrorCode, low};
+use kernel::{bits::bit_u64, prelude::*};
 
 /// A 24-bit number that is this far ahead of another counts as being behind it.
-const HALF_RANGE: u64 = 1 << 23;
+const HALF_RANGE: u64 = bit_u64(23);
 
+/// A sequence of requests that the device numbers, and finishes in order.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Lane {
     /// Sends, writes and reads, counted by the PSNs of their packets.
     Packets,
     /// Fast registrations and invalidations, counted by FSN. The first transfer after one waits
     /// for it.
-    Memory,
+    Keys,
 }
 
 /// The next number in each lane. Unlike the device's numbers, these never wrap.
@@ -32,7 +33,7 @@ impl Progress {
     fn of(&mut self, lane: Lane) -> &mut u64 {
         match lane {
             Lane::Packets => &mut self.psn,
-            Lane::Memory => &mut self.fsn,
+            Lane::Keys => &mut self.fsn,
         }
     }
 }
@@ -47,30 +48,30 @@ pub(super) struct Span {
     pub(super) barrier: bool,
 }
 
-struct Entry<T> {
+struct Tracked<T> {
     request: T,
     /// What had been posted, this request included.
     end: Progress,
     error: ErrorCode,
-    lane: Lane,
-    barrier: bool,
+    span: Span,
     signaled: bool,
 }
 
-impl<T> Entry<T> {
+impl<T> Tracked<T> {
     fn is_finished(&self, finished: &Progress) -> bool {
-        match self.lane {
+        match self.span.lane {
             Lane::Packets => finished.psn >= self.end.psn,
             // The device need not report an unsignalled one, but a later packet proves it.
-            Lane::Memory => finished.fsn >= self.end.fsn || finished.psn > self.end.psn,
+            Lane::Keys => finished.fsn >= self.end.fsn || finished.psn > self.end.psn,
         }
     }
 }
 
+/// The requests, each a `T`, that have been posted and not yet retired.
 pub(super) struct Tracker<T> {
-    entries: Fifo<Entry<T>>,
-    posted: Progress,
-    finished: Progress,
+    entries: Fifo<Tracked<T>>,
+    pub(super) posted: Progress,
+    pub(super) finished: Progress,
 }
 
 impl<T> Tracker<T> {
@@ -96,14 +97,6 @@ impl<T> Tracker<T> {
         self.entries.is_full()
     }
 
-    pub(super) fn posted(&self) -> Progress {
-        self.posted
-    }
-
-    pub(super) fn finished(&self) -> Progress {
-        self.finished
-    }
-
     pub(super) fn first_unfinished(&mut self) -> Option<&T> {
         let mut entries = self.entries.iter_mut();
         let entry = entries.find(|entry| !entry.is_finished(&self.finished))?;
@@ -112,19 +105,13 @@ impl<T> Tracker<T> {
 
     #[inline]
     pub(super) fn push(&mut self, request: T, span: Span, signaled: bool) {
-        let Span {
-            lane,
-            numbers,
-            barrier,
-        } = span;
-        *self.posted.of(lane) += u64::from(numbers);
+        *self.posted.of(span.lane) += u64::from(span.numbers);
         let (end, error) = (self.posted, ErrorCode::NONE);
-        self.entries.push(Entry {
+        self.entries.push(Tracked {
             request,
             end,
             error,
-            lane,
-            barrier,
+            span,
             signaled,
         });
     }
@@ -132,18 +119,18 @@ impl<T> Tracker<T> {
     /// Notes that `lane` has finished everything before the 24-bit number `next`.
     pub(super) fn reach(&mut self, lane: Lane, next: u32) {
         let finished = self.finished.of(lane);
-        let ahead = u64::from(next).wrapping_sub(*finished) & u64::from(MASK_24);
+        let ahead = low::<24>(u64::from(next).wrapping_sub(*finished)).get();
         if ahead < HALF_RANGE {
             *finished = (*finished + ahead).min(*self.posted.of(lane));
         }
-        if lane == Lane::Memory {
+        if lane == Lane::Keys {
             let done = self.finished.fsn;
             for entry in self
                 .entries
                 .iter_mut()
                 .take_while(|entry| entry.end.fsn <= done)
             {
-                if entry.lane == Lane::Memory && entry.barrier {
+                if entry.span.lane == Lane::Keys && entry.span.barrier {
                     self.finished.psn = self.finished.psn.max(entry.end.psn);
                 }
                 if entry.end.fsn == done {
@@ -170,7 +157,7 @@ impl<T> Tracker<T> {
     pub(super) fn stop(&mut self, lane: Lane, error: ErrorCode) {
         let mut entries = self.entries.iter_mut();
         let Some(failed) = entries
-            .find(|entry| entry.lane == lane && !entry.is_finished(&self.finished))
+            .find(|entry| entry.span.lane == lane && !entry.is_finished(&self.finished))
             .filter(|entry| entry.error == ErrorCode::NONE)
         else {
             return;
@@ -181,10 +168,10 @@ impl<T> Tracker<T> {
             .for_each(|later| later.error = ErrorCode::FLUSHED);
         match lane {
             Lane::Packets => self.finished.fsn = self.finished.fsn.max(failed.end.fsn),
-            Lane::Memory if failed.barrier => {
+            Lane::Keys if failed.span.barrier => {
                 self.finished.psn = self.finished.psn.max(failed.end.psn)
             }
-            Lane::Memory => {}
+            Lane::Keys => {}
         }
     }
 
@@ -194,7 +181,7 @@ impl<T> Tracker<T> {
         let mut entries = self.entries.iter_mut();
         let wanted = entries.find(|entry| entry.signaled && entry.end.psn > next);
         let psn = wanted.map_or(next, |entry| entry.end.psn - 1);
-        psn.min(next + HALF_RANGE / 2) as u32 & MASK_24
+        low::<24>(psn.min(next + HALF_RANGE / 2)).into()
     }
 
     /// Retires the requests that need no completion, and returns the outcome of the next one that

@@ -5,13 +5,13 @@
 use super::{
     caps::Caps,
     channel::Channel,
+    channel_state::is_in_doubt,
     eq::{CompletionEq, CqTable, Eq, Vectors},
     events::Dispatcher,
-    link::is_in_doubt,
     object::Object,
 };
 use crate::wire::{
-    adapter::{self as wire, feature},
+    adapter::{self as wire, AdapterOption, AdapterOptions, Feature},
     address::{family, reversed},
     Handle,
 };
@@ -36,6 +36,7 @@ impl Drop for Eqs {
     }
 }
 
+/// The device's RoCE side, which owns the EQs.
 pub(crate) struct Adapter {
     object: Object<wire::DestroyAdapter, (), Eqs>,
     pub(super) handle: Handle,
@@ -48,15 +49,14 @@ impl Adapter {
         let device = &channel.device;
         let vectors = Vectors::new(CqTable::new(device)?);
         let vectors = Arc::pin_init(new_mutex!(vectors), GFP_KERNEL)?;
-        let dispatcher = Dispatcher::new(&channel.function, device.as_ref())?;
+        let dispatcher = Dispatcher::new(channel)?;
         let eq = Eq::new(channel, || gdma::Eq::for_errors(device, dispatcher))?;
         let command = wire::CreateAdapter {
             eq: eq.queue.id(),
             reserved: 0,
-            features: if caps.has(feature::ERROR_CQES) {
-                wire::ENABLE_ERROR_CQES
-            } else {
-                0
+            options: match caps.has(Feature::ErrorCqes) {
+                true => AdapterOption::ErrorCqes.into(),
+                false => AdapterOptions::empty(),
             },
         };
         let eqs = Eqs {
@@ -67,14 +67,12 @@ impl Adapter {
             let adapter = channel.send(&command)?.handle.checked()?;
             Ok((wire::DestroyAdapter { adapter }, adapter))
         })?;
-        Ok(Arc::new(
-            Self {
-                object,
-                handle,
-                vectors,
-            },
-            GFP_KERNEL,
-        )?)
+        let adapter = Self {
+            object,
+            handle,
+            vectors,
+        };
+        Ok(Arc::new(adapter, GFP_KERNEL)?)
     }
 
     pub(super) fn channel(&self) -> &Arc<Channel> {
@@ -103,7 +101,7 @@ impl Adapter {
         }
     }
 
-    pub(crate) fn remove_gid(&self, gid: &Gid) -> Result {
+    pub(crate) fn del_gid(&self, gid: &Gid) -> Result {
         self.configure_ip(wire::REMOVE, gid)
     }
 
@@ -118,14 +116,17 @@ impl Adapter {
 
     /// Returns the transport's counters. The device keeps one set for all ports.
     pub(crate) fn port_counters(&self) -> Result<[u64; wire::PORT_COUNTERS]> {
-        self.channel().send(&wire::QueryPortCounters {
-            adapter: self.handle,
-        })
+        let adapter = self.handle;
+        self.channel().send(&wire::QueryPortCounters { adapter })
     }
 
-    pub(crate) fn device_counters(&self) -> Result<wire::DeviceCounters> {
-        self.channel().send(&wire::QueryDeviceCounters {
-            adapter: self.handle,
-        })
+    /// Returns the counters of congestion, in the order of the reply.
+    pub(crate) fn device_counters(&self) -> Result<[u64; 6]> {
+        let adapter = self.handle;
+        let reply = self
+            .channel()
+            .send(&wire::QueryDeviceCounters { adapter })?;
+        let ([a, b], [c, d, e, f]) = (reply.before_gap, reply.after_gap);
+        Ok([a, b, c, d, e, f].map(u64::from))
     }
 }

@@ -4,35 +4,35 @@
 
 use super::channel::Channel;
 use crate::wire::{
-    adapter::{feature, AdapterLimits, FunctionLimits, QueryAdapter, QueryFunction},
-    queue::Slot,
+    adapter::{AdapterLimits, Feature, Features, FunctionLimits, QueryAdapter, QueryFunction},
+    queue::QueueKind,
     vport,
     wqe::{self, extended},
     PAGE_SIZE,
 };
 use kernel::{
+    num::casts::{usize_as_u64, usize_into_u32},
+    pci::Vendor,
     prelude::*,
     sizes::{SZ_1G, SZ_1M, SZ_2G, SZ_4M},
 };
 use rdma::{
-    device::Attributes,
-    qp_attr::{QpAttributes, QpCaps},
+    device::{DeviceAttr, DeviceCap},
+    qp_attr::{QpAttr, QpCap},
 };
 
-const VENDOR_MICROSOFT: u32 = 0x1414;
-
 /// Each power of two from 4 KiB to 2 MiB.
-const PAGE_SIZES: u64 = (SZ_4M - PAGE_SIZE) as u64;
-const LARGE_PAGE_SIZES: u64 = (SZ_4M | SZ_1G | SZ_2G) as u64;
+const PAGE_SIZES: u64 = usize_as_u64(SZ_4M - PAGE_SIZE);
+const LARGE_PAGE_SIZES: u64 = usize_as_u64(SZ_4M | SZ_1G | SZ_2G);
 
 /// What libmana adds to the end of an RC send queue, for the device to roll back from.
 const ROLLBACK_BLOCK: u32 = 16;
 
 /// For a ring whose limit the device does not report. Past this, sizes overflow a signed field.
-pub(crate) const LARGEST_RING: u32 = SZ_1G as u32;
+pub(crate) const LARGEST_RING: u32 = usize_into_u32::<SZ_1G>();
 
 /// What `mana_ib` reports for the Ethernet device, which itself does not.
-const ETHERNET_RING_BYTES: u32 = SZ_1M as u32;
+const ETHERNET_RING_BYTES: u32 = usize_into_u32::<SZ_1M>();
 const ETHERNET_PDS: u32 = 0x6000;
 const ETHERNET_SEND_SGES: u32 = 30;
 
@@ -40,11 +40,12 @@ const ETHERNET_SEND_SGES: u32 = 30;
 const RECEIVE_SGES: u32 = 15;
 const KERNEL_SEND_SGES: u32 = 29;
 
+/// The limits and features of one device.
 pub(crate) struct Caps {
     /// `max_qp_wr` and `max_cqe` are those of `mana_ib`: how many of the largest WQE fit a ring.
     /// The device has no such limits, so nothing is checked against them.
-    pub(crate) attributes: Attributes,
-    features: u64,
+    pub(crate) attr: DeviceAttr,
+    features: Features,
     /// The size of the largest ring in each direction.
     send_ring_bytes: u32,
     receive_ring_bytes: u32,
@@ -62,24 +63,19 @@ impl Caps {
             }
             gdma::Kind::Ethernet => Self::of_ethernet(&channel.send(&QueryFunction {})?),
         };
-        caps.attributes.vendor_part_id = device.type_id();
+        caps.attr.vendor_part_id = device.type_id();
         // A reply that was cut short leaves the limits at zero.
-        let Attributes {
-            max_qp_wr,
-            max_recv_sge,
-            ..
-        } = caps.attributes;
-        if max_qp_wr == 0 || max_recv_sge == 0 {
+        if caps.attr.max_qp_wr == 0 || caps.attr.max_recv_sge == 0 {
             dev_err!(device, "the device reports no usable limits\n");
             return Err(EPROTO);
         }
         Ok(caps)
     }
 
-    fn common(send_bytes: u32, receive_bytes: u32) -> Attributes {
+    fn common(send_bytes: u32, receive_bytes: u32) -> DeviceAttr {
         let depth = (send_bytes / wqe::MAX_SEND_SIZE).min(receive_bytes / wqe::MAX_RECEIVE_SIZE);
-        Attributes {
-            vendor_id: VENDOR_MICROSOFT,
+        DeviceAttr {
+            vendor_id: Vendor::MICROSOFT.as_raw().into(),
             max_mr_size: u64::MAX,
             page_size_cap: PAGE_SIZES,
             max_qp_wr: depth,
@@ -87,7 +83,7 @@ impl Caps {
             max_ah: u32::MAX,
             // 4 µs times two to this power is about 260 ms.
             local_ca_ack_delay: 16,
-            generates_rnr_naks: true,
+            device_cap_flags: DeviceCap::RcRnrNakGen.into(),
             ..Default::default()
         }
     }
@@ -95,7 +91,7 @@ impl Caps {
     fn of_adapter(limits: &AdapterLimits, large_pages: bool) -> Self {
         let (send, reads) = (limits.requester_sq_bytes, limits.requester_rq_bytes);
         let mut caps = Self {
-            attributes: Attributes {
+            attr: DeviceAttr {
                 max_qp: limits.qps,
                 max_cq: limits.cqs,
                 max_mr: limits.mrs,
@@ -105,6 +101,7 @@ impl Caps {
                 max_recv_sge: limits.recv_sges,
                 max_sge_rd: limits.recv_sges,
                 max_qp_rd_atom: limits.inbound_reads,
+                max_res_rd_atom: limits.inbound_reads.saturating_mul(limits.qps),
                 max_qp_init_rd_atom: limits.outbound_reads,
                 ..Self::common(send, reads)
             },
@@ -115,87 +112,93 @@ impl Caps {
             send_sges: limits.send_sges,
         };
         if large_pages {
-            caps.attributes.page_size_cap |= LARGE_PAGE_SIZES;
+            caps.attr.page_size_cap |= LARGE_PAGE_SIZES;
         }
         if caps.has_kernel_rc() {
             // The longer head of an extended WQE takes the place of one SGE.
             let send_sges = limits.send_sges.saturating_sub(1);
-            caps.attributes.max_send_sge = send_sges;
-            caps.attributes.max_sge_rd = limits.recv_sges.min(send_sges);
-            caps.attributes.max_fast_reg_page_list_len = extended::MAX_PAGES;
+            caps.attr.max_send_sge = send_sges;
+            caps.attr.max_sge_rd = limits.recv_sges.min(send_sges);
+            caps.attr.max_fast_reg_page_list_len = extended::MAX_PAGES;
+            caps.attr.device_cap_flags |= DeviceCap::MemMgtExtensions;
         }
         caps
     }
 
     fn of_ethernet(limits: &FunctionLimits) -> Self {
+        let max_qp = limits.sqs.min(limits.rqs);
         Self {
-            attributes: Attributes {
-                max_qp: limits.sqs.min(limits.rqs),
+            attr: DeviceAttr {
+                max_qp,
+                max_wq_type_rq: max_qp,
+                max_rwq_indirection_tables: max_qp,
                 max_cq: limits.cqs,
                 max_mr: limits.mrs,
                 max_pd: ETHERNET_PDS,
                 max_send_sge: ETHERNET_SEND_SGES,
                 max_recv_sge: RECEIVE_SGES,
                 max_sge_rd: RECEIVE_SGES,
-                max_rwq_indirection_table_size: vport::TABLE_LEN as u32,
-                offloads_ip_checksums: true,
+                max_rwq_indirection_table_size: usize_into_u32::<{ vport::TABLE_LEN }>(),
+                raw_packet_ip_csum: true,
                 ..Self::common(ETHERNET_RING_BYTES, ETHERNET_RING_BYTES)
             },
-            features: 0,
+            features: Features::empty(),
             send_ring_bytes: LARGEST_RING,
             receive_ring_bytes: LARGEST_RING,
             send_sges: ETHERNET_SEND_SGES,
         }
     }
 
-    /// Tells whether the device has all of `features`.
-    pub(crate) fn has(&self, features: u64) -> bool {
-        self.features & features == features
+    /// Tells whether the device has `feature`.
+    pub(crate) fn has(&self, feature: Feature) -> bool {
+        self.features.contains(feature)
     }
 
     /// Tells whether the kernel can have RC QPs and fast registration.
     pub(crate) fn has_kernel_rc(&self) -> bool {
-        self.has(feature::EXTENDED_WQES | feature::POWER_OF_TWO_SQ)
+        self.has(Feature::ExtendedWqes) && self.has(Feature::PowerOfTwoSq)
     }
 
     /// Checks the numbers of SGEs of a process's QP or work queue.
     pub(crate) fn check_sges(&self, send: u32, receive: u32) -> Result {
-        require(send <= self.send_sges && receive <= self.attributes.max_recv_sge)
+        require(send <= self.send_sges && receive <= self.attr.max_recv_sge)
     }
 
     /// Checks that the driver can write the WQEs of a kernel QP.
-    pub(crate) fn check_kernel_sges(asked: &QpCaps) -> Result {
+    pub(crate) fn check_kernel_sges(asked: &QpCap) -> Result {
         require(asked.max_send_sge <= KERNEL_SEND_SGES && asked.max_recv_sge <= RECEIVE_SGES)
     }
 
     /// Returns how many SGEs a read can have on a kernel QP.
-    pub(crate) fn read_sges(&self, caps: &QpCaps) -> u32 {
+    pub(crate) fn read_sges(&self, caps: &QpCap) -> u32 {
         caps.max_send_sge
-            .min(self.attributes.max_sge_rd)
+            .min(self.attr.max_sge_rd)
             .min(RECEIVE_SGES)
     }
 
     /// Returns the size of the largest ring that a work queue can have.
-    pub(crate) fn ring_limit(&self, slot: Slot) -> u32 {
-        match slot {
-            Slot::Send | Slot::Responses | Slot::Memory => self.send_ring_bytes,
-            Slot::Reads | Slot::Receive => self.receive_ring_bytes,
+    fn ring_limit(&self, kind: QueueKind) -> u32 {
+        match kind {
+            QueueKind::Send | QueueKind::Responses | QueueKind::Keys => self.send_ring_bytes,
+            QueueKind::Reads | QueueKind::Receive => self.receive_ring_bytes,
         }
     }
 
-    /// Checks the size of a work queue. Its shape is for the device to judge.
-    pub(crate) fn check_ring(&self, slot: Slot, bytes: u32) -> Result {
-        let trailer = if slot == Slot::Send {
-            ROLLBACK_BLOCK
-        } else {
-            0
-        };
-        require(bytes > 0 && bytes.saturating_sub(trailer) <= self.ring_limit(slot))
+    /// Returns how many entries of `size` bytes that ring holds.
+    pub(crate) fn entries_that_fit(&self, kind: QueueKind, size: u32) -> u32 {
+        self.ring_limit(kind).checked_div(size).unwrap_or(0)
     }
 
-    pub(crate) fn check_attributes(&self, new: &QpAttributes) -> Result {
-        require(u32::from(new.max_rd_atomic) <= self.attributes.max_qp_init_rd_atom)?;
-        require(u32::from(new.max_dest_rd_atomic) <= self.attributes.max_qp_rd_atom)
+    /// Checks the size of a work queue. Its shape is for the device to judge.
+    pub(crate) fn check_ring(&self, kind: QueueKind, bytes: u32) -> Result {
+        let trailer = ROLLBACK_BLOCK * u32::from(kind == QueueKind::Send);
+        require(bytes > 0 && bytes.saturating_sub(trailer) <= self.ring_limit(kind))
+    }
+
+    /// Checks the numbers of outstanding reads.
+    pub(crate) fn check_qp_attr(&self, new: &QpAttr) -> Result {
+        require(u32::from(new.max_rd_atomic) <= self.attr.max_qp_init_rd_atom)?;
+        require(u32::from(new.max_dest_rd_atomic) <= self.attr.max_qp_rd_atom)
     }
 }
 
@@ -217,7 +220,7 @@ mod tests {
 
     #[test]
     fn limits_come_from_their_fields() {
-        let a = adapter(0).attributes;
+        let a = adapter(0).attr;
         assert_eq!(
             [a.max_qp, a.max_cq, a.max_mr, a.max_pd],
             [103, 104, 105, 106]
@@ -236,7 +239,7 @@ mod tests {
     #[test]
     fn kernel_rc_needs_both_features() {
         let offered = |features| {
-            let a = adapter(features).attributes;
+            let a = adapter(features).attr;
             (a.max_fast_reg_page_list_len, a.max_send_sge)
         };
         assert_eq!([0, 1 << 9, 1 << 14].map(offered), [(0, 30); 3]);
@@ -256,23 +259,23 @@ mod tests {
     #[test]
     fn a_ring_may_reach_the_limit_of_its_direction_but_not_pass_it() {
         let caps = adapter(0);
-        let fits = |slot, bytes| caps.check_ring(slot, bytes).is_ok();
-        assert!(fits(Slot::Send, 4096) && fits(Slot::Send, (1 << 20) + 16));
-        assert!(fits(Slot::Receive, 1 << 19) && !fits(Slot::Receive, (1 << 19) + 1));
+        let fits = |kind, bytes| caps.check_ring(kind, bytes).is_ok();
+        assert!(fits(QueueKind::Send, 4096) && fits(QueueKind::Send, (1 << 20) + 16));
+        assert!(fits(QueueKind::Receive, 1 << 19) && !fits(QueueKind::Receive, (1 << 19) + 1));
         for bytes in [0, (1 << 20) + 17, 1 << 31, u32::MAX] {
-            assert!(!fits(Slot::Send, bytes));
+            assert!(!fits(QueueKind::Send, bytes));
         }
     }
 
     #[test]
     fn outstanding_reads_are_limited_in_each_direction() {
         let check = |max_rd_atomic, max_dest_rd_atomic| {
-            let new = QpAttributes {
+            let new = QpAttr {
                 max_rd_atomic,
                 max_dest_rd_atomic,
                 ..Default::default()
             };
-            adapter(0).check_attributes(&new).is_ok()
+            adapter(0).check_qp_attr(&new).is_ok()
         };
         assert_eq!(
             [check(108, 107), check(109, 0), check(0, 108)],

@@ -4,26 +4,27 @@
 
 use super::{
     adapter::Adapter,
-    doorbell::Page,
+    arming::CqSink,
+    dma_region::DmaRegion,
+    doorbell::Doorbell,
     eq::{CompletionEq, Interrupts},
     memory::{Held, Memory},
     object::Object,
-    region::Region,
 };
 use crate::wire::{
-    cqe,
+    cqe::Cqe,
     queue::{CreateCq, DestroyCq},
-    queue_id, Handle,
+    queue_id, Handle, QueueId,
 };
 use kernel::{prelude::*, sync::Arc};
-use rdma::event::CqSink;
 
+/// A ring that the device writes completions to.
 pub(crate) struct Cq {
     // Field order is teardown order: the id leaves its tables before it is free.
     _interrupts: Interrupts,
-    _object: Object<DestroyCq, Memory, (Arc<CompletionEq>, Page, Arc<Adapter>)>,
+    _object: Object<DestroyCq, Memory, (Arc<CompletionEq>, Doorbell, Arc<Adapter>)>,
     pub(super) handle: Handle,
-    pub(crate) id: u32,
+    pub(crate) id: QueueId,
 }
 
 impl Cq {
@@ -31,29 +32,26 @@ impl Cq {
     pub(crate) fn new(
         adapter: &Arc<Adapter>,
         ring: Memory,
-        page: Page,
+        doorbell: Doorbell,
         vector: u16,
         sink: &Arc<CqSink>,
     ) -> Result<Arc<Self>> {
         let channel = adapter.channel();
         let eq = adapter.eq(vector)?;
-        let entries = ring.size() / cqe::SIZE;
-        let region = Region::new(channel, ring)?;
+        let entries = ring.size() / size_of::<Cqe>();
+        let region = DmaRegion::new(channel, ring)?;
         let command = CreateCq {
             adapter: adapter.handle,
             region: region.handle,
             eq: eq.id(),
-            doorbell: page.index(),
+            doorbell: doorbell.index(),
         };
-        let parents = (eq.clone(), page, adapter.clone());
+        let parents = (eq.clone(), doorbell, adapter.clone());
         let (object, reply) = Object::create(channel, region, parents, || {
             let reply = channel.send(&command).inspect_err(|&error| {
                 // The size may be why: no source gives the device's limit.
-                if error == EPROTO && channel.function.failure_log.allows(c"mana_rs: refused CQs") {
-                    dev_warn!(
-                        channel.device,
-                        "the device refuses a CQ of {entries} entries\n"
-                    );
+                if error == EPROTO {
+                    channel.warn(fmt!("the device refuses a CQ of {entries} entries"));
                 }
             })?;
             let (adapter, cq) = (adapter.handle, reply.handle.checked()?);

@@ -1,45 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Destroying EQs side by side, so that they share the grace period that each waits for.
+//! Dropping values side by side. EQs then share the grace period that each waits for.
 
-use super::eq::CompletionEq;
-use kernel::{
-    new_mutex,
-    prelude::*,
-    sync::{Arc, Mutex},
-};
-use kernel_ext::task::{Run, Task};
+use kernel::{new_mutex, prelude::*, static_lock_class, sync::Mutex};
+use kernel_ext::work::{Run, Work};
 
 #[pin_data]
-struct Doomed {
+struct Doomed<T> {
     #[pin]
-    eq: Mutex<Option<Arc<CompletionEq>>>,
+    value: Mutex<Option<T>>,
 }
 
-impl Run for Doomed {
-    fn run(task: &Task<Self>) {
-        let _eq = task.eq.lock().take();
+impl<T: Send + Unpin + 'static> Run for Doomed<T> {
+    fn run(&self) {
+        let _value = self.value.lock().take();
     }
 }
 
-/// References to EQs, which workers are dropping. Dropping this waits until all have gone.
-pub(super) struct Disposal {
-    _workers: KVec<Pin<KBox<Task<Doomed>>>>,
-}
-
-impl Disposal {
-    /// Without the memory for a worker, an EQ is dropped here and now.
-    pub(super) fn start(eqs: impl Iterator<Item = Arc<CompletionEq>>) -> Self {
-        let mut workers = KVec::new();
-        for eq in eqs {
-            let doomed = pin_init!(Doomed { eq <- new_mutex!(Some(eq)) });
-            if let Ok(worker) =
-                KBox::pin_init(Task::new(doomed, kernel::static_lock_class!()), GFP_KERNEL)
-            {
-                worker.schedule(0);
-                let _ = workers.push(worker, GFP_KERNEL);
-            }
+/// Has workers drop `values`. Dropping the result waits until all have gone.
+///
+/// Without the memory for a worker, a value is dropped here and now.
+pub(super) fn start<T: Send + Unpin + 'static>(values: impl Iterator<Item = T>) -> impl Sized {
+    let mut workers = KVec::new();
+    for value in values {
+        let doomed = pin_init!(Doomed::<T> { value <- new_mutex!(Some(value)) });
+        if let Ok(worker) = KBox::pin_init(Work::new(doomed, static_lock_class!()), GFP_KERNEL) {
+            worker.schedule();
+            let _ = workers.push(worker, GFP_KERNEL);
         }
-        Self { _workers: workers }
     }
+    workers
 }

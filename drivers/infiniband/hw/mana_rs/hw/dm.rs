@@ -9,6 +9,7 @@ use crate::wire::{
 };
 use kernel::{prelude::*, sync::Arc};
 
+/// A piece of the memory that the device has of its own.
 pub(crate) struct Dm {
     _object: Object<FreeDm>,
     pub(super) handle: Handle,

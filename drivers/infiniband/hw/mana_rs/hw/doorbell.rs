@@ -3,60 +3,43 @@
 //! Doorbell pages. A queue can be rung only through the page that it was made with.
 
 use super::{channel::Channel, object::Object};
-use crate::wire::{
-    self,
-    memory::{AllocateResources, FreeResources, DOORBELL_PAGE},
-};
-use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
-use rdma::context::IoPage;
+use crate::wire::memory::{FreeResources, DOORBELL_PAGE};
+use kernel::{prelude::*, sync::Arc};
 
 /// The doorbell page of a process. Its queues keep it from passing to another process.
-pub(crate) struct UserPage {
+pub(crate) struct DoorbellPage {
     _object: Object<FreeResources>,
-    mapping: gdma::UserDoorbell,
-    index: u32,
+    pub(crate) granted: gdma::UserDoorbell,
 }
 
-impl UserPage {
+impl DoorbellPage {
+    /// Fails with `EPROTO` if the device gives a page that no process may have.
     pub(crate) fn new(channel: &Arc<Channel>) -> Result<Arc<Self>> {
-        let (kind, count) = (DOORBELL_PAGE, 1);
-        let command = AllocateResources {
-            kind,
-            count,
-            // A process maps a whole system page, which no other may be in.
-            alignment: (PAGE_SIZE / wire::PAGE_SIZE) as u32,
-            search_from: 0,
-        };
-        let (object, index) =
-            Object::create(channel, (), (), || match channel.send(&command)? {
-                u32::MAX => Err(EIO),
-                first => Ok((FreeResources { kind, count, first }, first)),
-            })?;
-        let page = Self {
-            _object: object,
-            mapping: gdma::UserDoorbell::new(&channel.device, index)?,
-            index,
-        };
-        Ok(Arc::new(page, GFP_KERNEL)?)
-    }
-
-    pub(crate) fn mapping(&self) -> IoPage<'_> {
-        self.mapping.page()
+        let (_object, granted) = Object::create(channel, (), (), || {
+            let granted = channel.allocate_doorbell()?;
+            let first = Some(granted.index())
+                .filter(|&it| it != u32::MAX)
+                .ok_or(EIO)?;
+            let (kind, count) = (DOORBELL_PAGE, 1);
+            Ok((FreeResources { kind, count, first }, granted))
+        })?;
+        granted.page()?;
+        Ok(Arc::new(Self { _object, granted }, GFP_KERNEL)?)
     }
 }
 
 /// The page that a queue belongs to.
 #[derive(Clone)]
-pub(crate) enum Page {
+pub(crate) enum Doorbell {
     Kernel(u32),
-    User(Arc<UserPage>),
+    User(Arc<DoorbellPage>),
 }
 
-impl Page {
+impl Doorbell {
     pub(crate) fn index(&self) -> u32 {
         match self {
             Self::Kernel(index) => *index,
-            Self::User(page) => page.index,
+            Self::User(page) => page.granted.index(),
         }
     }
 }

@@ -3,23 +3,25 @@
 //! Completion interrupts: the EQs that carry them, and whom they reach.
 
 use super::{
+    arming::{notify, CqSink},
     channel::Channel,
-    disposal::Disposal,
-    events::{Listing, QueueTable},
+    disposal,
+    queue_table::{Entry, QueueTable},
 };
+use crate::wire::QueueId;
 use kernel::{
     prelude::*,
     sync::{Arc, ArcBorrow},
 };
-use rdma::event::CqSink;
 
+/// Passes a completion interrupt on to the CQ that it names.
 pub(crate) enum Notify {}
 
 impl gdma::CompletionHandler for Notify {
     type Target = Arc<CqSink>;
 
     fn notify(cq: ArcBorrow<'_, CqSink>) {
-        cq.notify();
+        notify(&cq);
     }
 }
 
@@ -29,14 +31,14 @@ pub(crate) type CqTable = gdma::CqTable<Notify>;
 impl gdma::EventHandler for QueueTable<CqSink> {
     /// Any of them may have lost its event, and would wait for it for ever.
     fn throttled(&self) {
-        self.all().for_each(|cq| cq.notify());
+        self.all().for_each(|cq| notify(&cq));
     }
 }
 
 /// A CQ's claim to its interrupts. Drop it before the device can reuse the CQ's id.
 pub(super) struct Interrupts {
-    _named: gdma::CqSlot<Notify>,
-    _throttled: Listing<CqSink>,
+    _named: gdma::CqEntry<Notify>,
+    _throttled: Entry<CqSink>,
 }
 
 /// An EQ. mana.ko sends the commands that destroy it, which may time out.
@@ -46,6 +48,7 @@ pub(super) struct Eq {
     _afterwards: Check,
 }
 
+/// Recovers from such a time-out when it is dropped.
 struct Check(Arc<Channel>);
 
 impl Drop for Check {
@@ -79,9 +82,9 @@ impl CompletionEq {
     }
 
     /// Sends the interrupts for CQ `id`, which is on this EQ, to `cq`.
-    pub(super) fn attach(&self, id: u32, cq: &Arc<CqSink>) -> Result<Interrupts> {
+    pub(super) fn attach(&self, id: QueueId, cq: &Arc<CqSink>) -> Result<Interrupts> {
         Ok(Interrupts {
-            _named: self.table.as_arc_borrow().attach(id, cq.clone())?,
+            _named: self.table.as_arc_borrow().attach(id.get(), cq.clone())?,
             _throttled: self.cqs.as_arc_borrow().insert(id, cq)?,
         })
     }
@@ -113,14 +116,8 @@ impl Vectors {
         }
         let cqs = QueueTable::<CqSink>::new()?;
         let create = || gdma::Eq::for_completions(&channel.device, vector, cqs.clone());
-        let eq = Arc::new(
-            CompletionEq {
-                eq: Eq::new(channel, create)?,
-                cqs,
-                table: self.table.clone(),
-            },
-            GFP_KERNEL,
-        )?;
+        let (eq, table) = (Eq::new(channel, create)?, self.table.clone());
+        let eq = Arc::new(CompletionEq { eq, cqs, table }, GFP_KERNEL)?;
         Ok(self.queues[index].insert(eq).clone())
     }
 
@@ -133,8 +130,8 @@ impl Vectors {
     }
 
     /// Starts to destroy the EQs.
-    pub(super) fn dispose(&mut self) -> Disposal {
-        Disposal::start(self.queues.drain_all().flatten())
+    pub(super) fn dispose(&mut self) -> impl Sized {
+        disposal::start(core::mem::take(&mut self.queues).into_iter().flatten())
     }
 }
 

@@ -10,11 +10,11 @@ use kernel::{
     },
 };
 use kernel_ext::dma::Ring;
-use rdma::umem::UserPages;
+use rdma::umem::UmemBlocks;
 
 /// Memory that stays in place for as long as this value lives.
 pub(crate) enum Memory {
-    User(UserPages),
+    User(UmemBlocks),
     Lent(Loan),
     Kernel(Arc<Ring>),
 }
@@ -55,19 +55,14 @@ impl Held for Memory {
 
 /// A process's ring that serves one device object at a time, and can outlive it.
 pub(crate) struct Lendable {
-    pages: UserPages,
+    pages: UmemBlocks,
     lent: AtomicFlag,
 }
 
 impl Lendable {
-    pub(crate) fn new(pages: UserPages) -> Result<Arc<Self>> {
-        Ok(Arc::new(
-            Self {
-                pages,
-                lent: AtomicFlag::new(false),
-            },
-            GFP_KERNEL,
-        )?)
+    pub(crate) fn new(pages: UmemBlocks) -> Result<Arc<Self>> {
+        let lent = AtomicFlag::new(false);
+        Ok(Arc::new(Self { pages, lent }, GFP_KERNEL)?)
     }
 
     /// Fails with `EBUSY` while the last loan lasts.
@@ -79,10 +74,11 @@ impl Lendable {
     }
 }
 
+/// One object's use of a [`Lendable`].
 pub(crate) struct Loan(Arc<Lendable>);
 
 impl Loan {
-    pub(super) fn pages(&self) -> &UserPages {
+    pub(super) fn pages(&self) -> &UmemBlocks {
         &self.0.pages
     }
 }

@@ -2,7 +2,7 @@
 
 //! The ownership of an object in the device.
 
-use super::{channel::Channel, link::is_in_doubt, memory::Held};
+use super::{channel::Channel, channel_state::is_in_doubt, memory::Held};
 use crate::wire::Command;
 use kernel::{prelude::*, sync::Arc};
 
@@ -18,14 +18,14 @@ impl<C: Command> Destroy for C {
 }
 
 /// The DMA regions that a create command names. The new object takes them over.
-pub(crate) trait Regions {
+pub(crate) trait DmaRegions {
     type Memory: Held;
 
     /// Gives up the regions without destroying them, and keeps their memory.
     fn spend(self) -> Self::Memory;
 }
 
-impl Regions for () {
+impl DmaRegions for () {
     type Memory = ();
 
     fn spend(self) {}
@@ -44,7 +44,7 @@ impl<D: Destroy, M: Held, P: Send + 'static> Object<D, M, P> {
     /// Runs `create`, which sends the command and returns the way to undo it, and the reply.
     ///
     /// Check the rest of the reply afterwards, so that a bad one destroys the object.
-    pub(super) fn create<R: Regions<Memory = M>, T>(
+    pub(super) fn create<R: DmaRegions<Memory = M>, T>(
         channel: &Arc<Channel>,
         regions: R,
         parents: P,
@@ -71,9 +71,7 @@ impl<D: Destroy, M: Held, P: Send + 'static> Object<D, M, P> {
     /// Returns the way to destroy the object and its memory, unless it has been destroyed.
     #[inline]
     pub(super) fn live(&self) -> Option<(&D, &M)> {
-        self.live
-            .as_ref()
-            .map(|(destroy, memory, _)| (destroy, memory))
+        self.live.as_ref().map(|live| (&live.0, &live.1))
     }
 
     /// Destroys the object now. If the device refuses, the object stays as it was.
@@ -97,8 +95,9 @@ impl<D: Destroy, M: Held, P: Send + 'static> Object<D, M, P> {
             result => result,
         };
         if self.live.is_some() {
+            let device = &self.channel.device;
             dev_warn!(
-                self.channel.device,
+                device,
                 "the device will not destroy an object: see bytes_kept\n"
             );
         }

@@ -3,22 +3,22 @@
 //! The send and receive queues of an Ethernet port, and the steering of packets to them.
 
 use super::{
+    arming::CqSink,
+    channel_state::is_in_doubt,
+    dma_region::DmaRegion,
     eq::{CompletionEq, Interrupts},
-    events::Listing,
-    link::is_in_doubt,
     memory::{Held, Lendable, Memory},
     object::Object,
     qp_state::QpSink,
-    region::Region,
+    queue_table::Entry,
     vport::{Owner, Vport},
 };
 use crate::wire::{
     queue_id,
-    vport::{CreateWorkQueue, DestroyWorkQueue, Direction, HashKey, Steer},
-    Handle,
+    vport::{CreateWorkQueue, DestroyWorkQueue, HashKey, Steer, RECEIVE, SEND},
+    Handle, QueueId,
 };
 use kernel::{prelude::*, sync::Arc};
-use rdma::event::CqSink;
 use zerocopy::FromZeros;
 
 /// A CQ of the Ethernet device. The device has it only as a part of a [`PacketQueue`].
@@ -48,19 +48,19 @@ impl<'a> PacketRings<'a> {
 /// A work queue together with its CQ.
 pub(crate) struct PacketQueue {
     // Field order is teardown order: the ids leave their tables before they are free.
-    _listing: Option<Listing>,
+    _entry: Option<Entry<QpSink>>,
     _interrupts: Interrupts,
     _object: Object<DestroyWorkQueue, [Memory; 2], (Arc<CompletionEq>, Owner)>,
     /// Not a parent, so that the netdev gets its port back whatever becomes of the queue.
     _vport: Arc<Vport>,
     handle: Handle,
-    pub(crate) id: u32,
-    pub(crate) cq_id: u32,
+    pub(crate) id: QueueId,
+    pub(crate) cq_id: QueueId,
 }
 
 impl PacketQueue {
     pub(crate) fn for_sending(vport: &Arc<Vport>, rings: PacketRings<'_>) -> Result<Self> {
-        Self::new(vport, Direction::Send, rings)
+        Self::new(vport, SEND, rings)
     }
 
     /// Makes a receive queue whose fatal events go to `sink`.
@@ -69,21 +69,20 @@ impl PacketQueue {
         rings: PacketRings<'_>,
         sink: &Arc<QpSink>,
     ) -> Result<Self> {
-        let queue = Self::new(vport, Direction::Receive, rings)?;
+        let queue = Self::new(vport, RECEIVE, rings)?;
         let table = vport.channel().function.packet_queues.as_arc_borrow();
         Ok(Self {
-            _listing: Some(table.insert(queue.id, sink)?),
+            _entry: Some(table.insert(queue.id, sink)?),
             ..queue
         })
     }
 
-    fn new(vport: &Arc<Vport>, direction: Direction, rings: PacketRings<'_>) -> Result<Self> {
+    fn new(vport: &Arc<Vport>, direction: u32, rings: PacketRings<'_>) -> Result<Self> {
         let channel = vport.channel();
         let eq = vport.eq(rings.cq.vector)?;
         let (len, cq_len) = (rings.work.size(), rings.completions.size());
-        let completions = Region::new(channel, rings.completions)?;
-        let work = Region::new(channel, rings.work)?;
-        let direction = direction as u32;
+        let completions = DmaRegion::new(channel, rings.completions)?;
+        let work = DmaRegion::new(channel, rings.work)?;
         let command = CreateWorkQueue {
             vport: vport.handle,
             direction,
@@ -106,7 +105,7 @@ impl PacketQueue {
         })?;
         let (id, cq_id) = (queue_id(reply.id)?, queue_id(reply.cq_id)?);
         Ok(Self {
-            _listing: None,
+            _entry: None,
             _interrupts: eq.attach(cq_id, &rings.cq.sink)?,
             _object: object,
             _vport: vport.clone(),

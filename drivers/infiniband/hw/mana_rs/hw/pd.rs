@@ -4,11 +4,12 @@
 
 use super::{channel::Channel, object::Object};
 use crate::wire::{
-    memory::{CreatePd, DestroyPd},
+    memory::{CreatePd, DestroyPd, PdFlags},
     Handle,
 };
 use kernel::{prelude::*, sync::Arc};
 
+/// A set of QPs and MRs that may use each other.
 pub(crate) struct Pd {
     object: Object<DestroyPd>,
     pub(super) handle: Handle,
@@ -16,7 +17,7 @@ pub(crate) struct Pd {
 }
 
 impl Pd {
-    pub(crate) fn new(channel: &Arc<Channel>, flags: u32) -> Result<Arc<Self>> {
+    pub(crate) fn new(channel: &Arc<Channel>, flags: PdFlags) -> Result<Arc<Self>> {
         let (object, reply) = Object::create(channel, (), (), || {
             let reply = channel.send(&CreatePd { flags, reserved: 0 })?;
             let pd = reply.handle.checked()?;

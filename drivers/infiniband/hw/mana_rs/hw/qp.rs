@@ -6,229 +6,208 @@ use super::{
     adapter::Adapter,
     channel::Channel,
     cq::Cq,
-    doorbell::Page,
-    events::Listing,
+    dma_region::DmaRegion,
+    doorbell::Doorbell,
     memory::Memory,
     object::{Destroy, Object},
     pd::Pd,
     qp_state::QpSink,
-    region::Region,
+    queue_table::Entry,
 };
 use crate::wire::{
     address::Route,
-    queue::{self as wire, QpName, Slot},
-    queue_id, Handle,
+    queue::{self as wire, QpName, QueueKind, RcFlags},
+    queue_id, Handle, QueueId,
 };
 use kernel::{prelude::*, sync::Arc};
-use rdma::{
-    qp::QpType,
-    qp_attr::{QpCaps, QpChange},
-};
+use rdma::qp_attr::{QpAttr, QpAttrFlag, QpAttrMask, QpCap, QpState, QpType};
 use zerocopy::FromZeros;
 
-/// The memory of each [`Slot`] that a QP has.
-pub(crate) type Rings = [Option<Memory>; Slot::COUNT];
+/// A `T` for each [`QueueKind`] that a QP has.
+pub(crate) type PerQueue<T> = [Option<T>; QueueKind::COUNT];
 
+/// Which command makes a QP.
 #[derive(Clone, Copy)]
 pub(crate) enum Transport {
-    /// `send_slot` is the size of a fixed-size WQE in units, or zero.
+    /// The size is zero unless all send WQEs have the same.
     Rc {
-        flags: u64,
-        send_slot: u8,
+        flags: RcFlags,
+        fixed_wqe_units: u8,
     },
     Uc,
     Datagram(QpType),
 }
 
 /// What a QP belongs to.
-pub(crate) struct Parents {
-    pub(crate) send_cq: Arc<Cq>,
-    pub(crate) recv_cq: Arc<Cq>,
-    pub(crate) pd: Arc<Pd>,
-    pub(crate) page: Page,
+pub(crate) struct Parents<'a> {
+    pub(crate) adapter: &'a Arc<Adapter>,
+    pub(crate) pd: &'a Arc<Pd>,
+    /// For sends, and for receives.
+    pub(crate) cqs: [Arc<Cq>; 2],
+    pub(crate) doorbell: Doorbell,
 }
 
+/// A change to the attributes in `mask`.
+///
+/// The Q_Key goes with every change: `mana_ib` sends the GSI QP's outside the mask too, and the
+/// device may read it there.
+pub(crate) struct Change {
+    pub(crate) attr: QpAttr,
+    pub(crate) mask: QpAttrMask,
+    pub(crate) route: Option<Route>,
+}
+
+impl Change {
+    /// Returns a change of the state alone.
+    pub(crate) fn to(qp_state: QpState, qkey: u32) -> Self {
+        let (mut attr, mask, route) = (QpAttr::default(), QpAttrFlag::State.into(), None);
+        (attr.qp_state, attr.qkey) = (qp_state, qkey);
+        Self { attr, mask, route }
+    }
+}
+
+/// Chooses between the two commands that destroy a QP.
 struct DestroyQp {
     name: QpName,
-    connected: bool,
+    is_connected: bool,
 }
 
 impl Destroy for DestroyQp {
     fn destroy(&self, channel: &Channel) -> Result {
-        let name = self.name;
-        if self.connected {
-            channel.send(&wire::DestroyConnectedQp { name })
-        } else {
-            channel.send(&wire::DestroyUdQp { name })
+        match self.is_connected {
+            true => channel.send(&wire::DestroyConnectedQp { name: self.name }),
+            false => channel.send(&wire::DestroyUdQp { name: self.name }),
         }
     }
 }
 
+/// The parents that stay for as long as the device may have the QP.
+type KeptParents = (Arc<Pd>, Doorbell, Arc<Adapter>);
+
+/// Up to five rings that the device works through.
 pub(crate) struct Qp {
     // Field order is teardown order: the ids leave the event table before they are free.
-    listings: [Option<Listing>; 2],
-    object: Object<DestroyQp, Rings, (Arc<Pd>, Page, Arc<Adapter>)>,
-    /// Not parents, so that a QP in doubt keeps no memory but its own, if the device lets them go.
+    entries: [Option<Entry<QpSink>>; 2],
+    object: Object<DestroyQp, PerQueue<Memory>, KeptParents>,
+    /// Outside `object`, so that they can be destroyed even if the QP is in doubt.
     _cqs: [Arc<Cq>; 2],
     pub(crate) ids: QueueIds,
 }
 
-/// The id of a QP's queue in each [`Slot`].
-#[derive(Clone, Copy)]
-pub(crate) struct QueueIds([u32; Slot::COUNT]);
+/// The ids of a QP's queues.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct QueueIds([QueueId; QueueKind::COUNT]);
 
 impl QueueIds {
-    /// Returns zero if the QP has no queue in `slot`.
-    pub(crate) fn of(&self, slot: Slot) -> u32 {
-        self.0[slot as usize]
+    /// Returns zero if the QP has no such queue.
+    pub(crate) fn of(&self, kind: QueueKind) -> QueueId {
+        self.0[kind as usize]
     }
 }
 
 impl Qp {
     /// Makes a QP whose fatal events go to `sink`.
     pub(crate) fn new(
-        adapter: &Arc<Adapter>,
+        parents: Parents<'_>,
         transport: Transport,
-        parents: Parents,
-        rings: Rings,
-        caps: &QpCaps,
+        rings: PerQueue<Memory>,
+        cap: &QpCap,
         sink: &Arc<QpSink>,
     ) -> Result<Self> {
-        let channel = adapter.channel();
-        let mut regions = [const { None }; Slot::COUNT];
-        let mut handles = [Handle::NONE; Slot::COUNT];
+        let (adapter, channel) = (parents.adapter.handle, parents.adapter.channel());
+        let (mut regions, mut handles) = (PerQueue::default(), [Handle::NONE; QueueKind::COUNT]);
         for (index, ring) in rings.into_iter().enumerate() {
             if let Some(ring) = ring {
-                handles[index] = regions[index].insert(Region::new(channel, ring)?).handle;
+                handles[index] = regions[index].insert(DmaRegion::new(channel, ring)?).handle;
             }
         }
-        let request = Request {
-            parents: wire::QpParents {
-                adapter: adapter.handle,
-                pd: parents.pd.handle,
-                send_cq: parents.send_cq.handle,
-                recv_cq: parents.recv_cq.handle,
-            },
-            regions: handles,
-            doorbell: parents.page.index(),
-            sizes: caps.into(),
-        };
-        let (cqs, parents) = (
-            [parents.send_cq, parents.recv_cq],
-            (parents.pd, parents.page, adapter.clone()),
+        let kept = (
+            parents.pd.clone(),
+            parents.doorbell.clone(),
+            parents.adapter.clone(),
         );
-        let (object, mut ids) = Object::create(channel, regions, parents, || {
-            let (qp, ids) = request.send(channel, transport)?;
-            let name = QpName {
-                adapter: adapter.handle,
-                qp: qp.checked()?,
-            };
-            let connected = !matches!(transport, Transport::Datagram(_));
-            Ok((DestroyQp { name, connected }, ids))
+        let (object, replied) = Object::create(channel, regions, kept, || {
+            let (qp, ids) = send_create(&parents, transport, handles, cap.into())?;
+            let (qp, is_connected) = (qp.checked()?, !matches!(transport, Transport::Datagram(_)));
+            let name = QpName { adapter, qp };
+            Ok((DestroyQp { name, is_connected }, ids))
         })?;
 
-        for (id, region) in ids.iter_mut().zip(handles) {
-            *id = if region == Handle::NONE {
-                0
-            } else {
-                queue_id(*id)?
-            };
+        let (mut ids, exists) = (QueueIds::default(), handles.map(|it| it != Handle::NONE));
+        for index in (0..QueueKind::COUNT).filter(|&index| exists[index]) {
+            ids.0[index] = queue_id(replied[index])?;
         }
         let table = channel.function.roce_queues.as_arc_borrow();
-        let list = |slot: Slot| {
-            let exists = handles[slot as usize] != Handle::NONE;
-            exists
-                .then(|| table.insert(ids[slot as usize], sink))
+        let enter = |kind: QueueKind| {
+            exists[kind as usize]
+                .then(|| table.insert(ids.of(kind), sink))
                 .transpose()
         };
         Ok(Self {
-            listings: [list(Slot::Receive)?, list(Slot::Reads)?],
+            entries: [enter(QueueKind::Receive)?, enter(QueueKind::Reads)?],
             object,
-            _cqs: cqs,
-            ids: QueueIds(ids),
+            _cqs: parents.cqs,
+            ids,
         })
     }
 
     /// Destroys the QP as dropping it would, and fails unless the device has confirmed that.
     pub(crate) fn destroy(mut self) -> Result {
-        self.listings = Default::default();
+        self.entries = Default::default();
         self.object.finish()
     }
 
-    pub(crate) fn modify(&self, change: &QpChange, route: Option<Route>, qkey: u32) -> Result {
+    pub(crate) fn modify(&self, change: &Change) -> Result {
         let (&DestroyQp { name, .. }, _) = self.object.live().ok_or(EINVAL)?;
-        self.object
-            .channel()
-            .send(&wire::SetQpState::new(name, change, route, qkey))
+        let command = wire::SetQpState::new(name, &change.attr, change.mask, change.route);
+        self.object.channel().send(&command)
     }
 }
 
-/// What the three create commands have in common.
-struct Request {
-    parents: wire::QpParents,
-    regions: [Handle; Slot::COUNT],
-    doorbell: u32,
+/// Returns the new QP, and the id for each [`QueueKind`].
+fn send_create(
+    of: &Parents<'_>,
+    transport: Transport,
+    regions: [Handle; QueueKind::COUNT],
     sizes: wire::QpSizes,
-}
-
-impl Request {
-    /// Returns the new QP, and the id for each [`Slot`].
-    fn send(
-        &self,
-        channel: &Channel,
-        transport: Transport,
-    ) -> Result<(Handle, [u32; Slot::COUNT])> {
-        let Self {
-            parents,
-            doorbell,
-            sizes,
-            ..
-        } = *self;
-        let region = |slot: Slot| self.regions[slot as usize];
-        let by_slot = |order: &[Slot], listed: &[u32]| {
-            let mut ids = [0; Slot::COUNT];
-            order
-                .iter()
-                .zip(listed)
-                .for_each(|(&slot, &id)| ids[slot as usize] = id);
-            ids
-        };
-        Ok(match transport {
-            Transport::Rc { flags, send_slot } => {
-                let regions = Slot::RC.map(region);
-                let reply = channel.send(&wire::CreateRcQp {
-                    parents,
-                    regions,
-                    flags,
-                    doorbell,
-                    sizes,
-                    send_slot,
-                    ..FromZeros::new_zeroed()
-                })?;
-                (reply.handle, by_slot(&Slot::RC, &reply.ids))
-            }
-            Transport::Uc => {
-                let regions = Slot::UC.map(region);
-                let reply = channel.send(&wire::CreateUcQp {
-                    parents,
-                    regions,
-                    doorbell,
-                    sizes,
-                    ..FromZeros::new_zeroed()
-                })?;
-                (reply.handle, by_slot(&Slot::UC, &reply.ids))
-            }
-            Transport::Datagram(kind) => {
-                let (regions, kind) = (Slot::UD.map(region), kind.into());
-                let reply = channel.send(&wire::CreateUdQp {
-                    parents,
-                    regions,
-                    kind,
-                    doorbell,
-                    sizes,
-                })?;
-                (reply.handle, by_slot(&Slot::UD, &reply.ids))
-            }
-        })
-    }
+) -> Result<(Handle, [u32; QueueKind::COUNT])> {
+    let (channel, doorbell) = (of.adapter.channel(), of.doorbell.index());
+    let parents = wire::QpParents {
+        adapter: of.adapter.handle,
+        pd: of.pd.handle,
+        cqs: [of.cqs[0].handle, of.cqs[1].handle],
+    };
+    let region = |kind: QueueKind| regions[kind as usize];
+    let by_kind = |order: &[QueueKind], listed: &[u32]| {
+        let mut ids = [0; QueueKind::COUNT];
+        core::iter::zip(order, listed).for_each(|(&kind, &id)| ids[kind as usize] = id);
+        ids
+    };
+    Ok(match transport {
+        Transport::Rc {
+            flags,
+            fixed_wqe_units,
+        } => {
+            let mut command = wire::CreateRcQp::new_zeroed();
+            (command.parents, command.regions) = (parents, QueueKind::RC.map(region));
+            (command.doorbell, command.sizes) = (doorbell, sizes);
+            (command.flags, command.wqe_units) = (flags, fixed_wqe_units);
+            let reply = channel.send(&command)?;
+            (reply.handle, by_kind(&QueueKind::RC, &reply.ids))
+        }
+        Transport::Uc => {
+            let mut command = wire::CreateUcQp::new_zeroed();
+            (command.parents, command.regions) = (parents, QueueKind::UC.map(region));
+            (command.doorbell, command.sizes) = (doorbell, sizes);
+            let reply = channel.send(&command)?;
+            (reply.handle, by_kind(&QueueKind::UC, &reply.ids))
+        }
+        Transport::Datagram(qp_type) => {
+            let mut command = wire::CreateUdQp::new_zeroed();
+            (command.parents, command.regions) = (parents, QueueKind::UD.map(region));
+            (command.doorbell, command.sizes, command.kind) = (doorbell, sizes, qp_type.into());
+            let reply = channel.send(&command)?;
+            (reply.handle, by_kind(&QueueKind::UD, &reply.ids))
+        }
+    })
 }

@@ -4,18 +4,19 @@
 
 use super::{
     channel::Channel,
-    doorbell::Page,
+    doorbell::Doorbell,
     eq::{CompletionEq, CqTable, Vectors},
     pd::Pd,
 };
 use crate::wire::Handle;
 use kernel::{
     new_mutex,
+    num::casts::u32_as_usize,
     prelude::*,
     sync::{Arc, Mutex, MutexGuard},
     time::Msecs,
 };
-use kernel_ext::task::{Run, Task};
+use kernel_ext::work::{Run, Work};
 
 /// How long a port's EQs outlast its last QP. Destroying one waits for a grace period, so that is
 /// left to the background; and a port that is only being restarted can use them again.
@@ -26,15 +27,15 @@ struct Lease {
     // Field order is teardown order: the port stops naming the PD and the page before they go.
     claim: gdma::Claim,
     pd: Arc<Pd>,
-    page: Page,
+    doorbell: Doorbell,
     qps: usize,
     steering: bool,
 }
 
+/// Who has one port, and its EQs.
 struct PortState {
     lease: Option<Lease>,
     vectors: Vectors,
-    port: gdma::Port,
 }
 
 impl PortState {
@@ -43,6 +44,7 @@ impl PortState {
     }
 }
 
+/// The data of the work that destroys idle EQs.
 #[pin_data]
 struct PortStates {
     #[pin]
@@ -54,9 +56,9 @@ type Locked<'a> = MutexGuard<'a, KVec<PortState>>;
 
 impl Run for PortStates {
     /// Destroys the EQs of the ports that are not in use.
-    fn run(ports: &Task<Self>) {
+    fn run(&self) {
         for index in 0.. {
-            let mut states = ports.states.lock();
+            let mut states = self.states.lock();
             let Some(state) = states.get_mut(index) else {
                 return;
             };
@@ -68,36 +70,37 @@ impl Run for PortStates {
 }
 
 /// The ports of the Ethernet device.
-pub(crate) struct Ports(Arc<Task<PortStates>>);
+pub(crate) struct Vports(Arc<Work<PortStates>>);
 
-impl Ports {
+impl Vports {
     pub(crate) fn new(channel: &Arc<Channel>) -> Result<Self> {
         let table = CqTable::new(&channel.device)?;
         let mut states = KVec::new();
-        for port in channel.device.ports() {
-            let state = PortState {
-                lease: None,
-                vectors: Vectors::new(table.clone()),
-                port,
-            };
-            states.push(state, GFP_KERNEL)?;
+        for _ in channel.device.ports() {
+            let (lease, vectors) = (None, Vectors::new(table.clone()));
+            states.push(PortState { lease, vectors }, GFP_KERNEL)?;
         }
         let ports =
             pin_init!(PortStates { states <- new_mutex!(states), channel: channel.clone() });
-        Arc::pin_init(Task::new(ports, kernel::static_lock_class!()), GFP_KERNEL).map(Self)
+        Arc::pin_init(Work::new(ports, kernel::static_lock_class!()), GFP_KERNEL).map(Self)
     }
 
     /// Takes port `number`, counted from 1, for a QP that sends. The first one claims the port.
-    pub(crate) fn for_sending(&self, number: u8, pd: &Arc<Pd>, page: Page) -> Result<Arc<Vport>> {
+    pub(crate) fn for_sending(
+        &self,
+        number: u32,
+        pd: &Arc<Pd>,
+        doorbell: Doorbell,
+    ) -> Result<Arc<Vport>> {
         let (mut states, index) = self.lock(number)?;
         if !states[index].is_leased_to(pd) {
             if states.iter().any(|state| state.is_leased_to(pd)) {
                 return Err(EINVAL);
             }
             states[index].lease = Some(Lease {
-                claim: self.claim(&states[index].port, pd, &page)?,
+                claim: self.claim(index, pd, &doorbell)?,
                 pd: pd.clone(),
-                page,
+                doorbell,
                 qps: 0,
                 steering: false,
             });
@@ -106,7 +109,7 @@ impl Ports {
     }
 
     /// Takes port `number` for the one QP that may steer its packets. `pd` must have it already.
-    pub(crate) fn for_steering(&self, number: u8, pd: &Arc<Pd>) -> Result<Arc<Vport>> {
+    pub(crate) fn for_steering(&self, number: u32, pd: &Arc<Pd>) -> Result<Arc<Vport>> {
         let (states, index) = self.lock(number)?;
         if !states[index].is_leased_to(pd) {
             return Err(EINVAL);
@@ -115,8 +118,8 @@ impl Ports {
     }
 
     /// Returns all ports, and the index of port `number` among them.
-    fn lock(&self, number: u8) -> Result<(Locked<'_>, usize)> {
-        let (states, index) = (self.0.states.lock(), usize::from(number).wrapping_sub(1));
+    fn lock(&self, number: u32) -> Result<(Locked<'_>, usize)> {
+        let (states, index) = (self.0.states.lock(), u32_as_usize(number).wrapping_sub(1));
         states.get(index).ok_or(EINVAL)?;
         Ok((states, index))
     }
@@ -132,7 +135,7 @@ impl Ports {
         let vport = Vport {
             handle: Handle(lease.claim.handle()),
             send_offset: lease.claim.send_offset(),
-            owner: (lease.pd.clone(), lease.page.clone()),
+            owner: (lease.pd.clone(), lease.doorbell.clone()),
             ports: self.0.clone(),
             index,
             steering,
@@ -142,23 +145,22 @@ impl Ports {
         Ok(Arc::new(vport, GFP_KERNEL)?)
     }
 
-    fn claim(&self, port: &gdma::Port, pd: &Pd, page: &Page) -> Result<gdma::Claim> {
+    fn claim(&self, index: usize, pd: &Pd, doorbell: &Doorbell) -> Result<gdma::Claim> {
         let channel = &self.0.channel;
-        let claim = channel.delegate(c"ConfigureVport", || port.claim(pd.id, page.index()));
+        let port = channel.device.ports().nth(index).ok_or(EINVAL)?;
+        let claim = channel.delegate(c"ConfigureVport", || port.claim(pd.id, doorbell.index()));
         let netdev = port.netdev();
-        let blocked = matches!(claim, Err(EBUSY)) && netdev.is_up();
-        if blocked && channel.function.failure_log.allows(c"mana_rs: busy ports") {
-            dev_warn!(
-                channel.device,
-                "{netdev} is up: bring it down to use raw packet QPs on its port\n"
-            );
+        if matches!(claim, Err(EBUSY)) && netdev.is_up() {
+            channel.warn(fmt!(
+                "{netdev} is up: bring it down to use raw packet QPs on its port"
+            ));
         }
         claim
     }
 }
 
 /// The PD and the doorbell page of a port's queues.
-pub(super) type Owner = (Arc<Pd>, Page);
+pub(super) type Owner = (Arc<Pd>, Doorbell);
 
 /// One QP's use of a port. The last to go gives the port back.
 pub(crate) struct Vport {
@@ -166,7 +168,7 @@ pub(crate) struct Vport {
     /// The value that each send request on the port must carry.
     pub(crate) send_offset: u16,
     pub(super) owner: Owner,
-    ports: Arc<Task<PortStates>>,
+    ports: Arc<Work<PortStates>>,
     index: usize,
     steering: bool,
 }
@@ -204,7 +206,7 @@ impl Drop for Vport {
         if lease.qps == 0 {
             // Under the lock, or the next QP could find no lease and the port still claimed.
             *place = None;
-            self.ports.schedule(EQ_LINGER);
+            self.ports.schedule_in(EQ_LINGER);
         }
     }
 }

@@ -2,32 +2,26 @@
 
 //! User contexts. Each has a doorbell page of its own.
 
-use crate::{
-    device::Mana,
-    hw::doorbell::{Page, UserPage},
-};
+use super::device::Mana;
+use crate::hw::doorbell::DoorbellPage;
 use kernel::{prelude::*, sync::Arc};
 use mana_abi as abi;
-use rdma::{context::IoPage, udata::Udata};
+use rdma::{
+    context::{Context, Mmap},
+    udata::Udata,
+};
 
-pub(crate) struct Context(Arc<UserPage>);
-
-impl Context {
-    pub(crate) fn doorbell(&self) -> Page {
-        Page::User(self.0.clone())
-    }
-}
-
-impl rdma::context::Context<Mana> for Context {
-    fn open(device: &Mana, udata: &Udata<'_>) -> Result<Self> {
+impl Context<Mana> for Arc<DoorbellPage> {
+    fn alloc(device: &Mana, udata: &Udata<'_>) -> Result<Self> {
         udata.whole_request::<()>()?;
-        let page = UserPage::new(&device.channel)?;
+        let page = DoorbellPage::new(&device.channel)?;
         let comp_mask = abi::MANA_IB_UCNTX_ALLOC_PDN_SUPPORT.into();
         udata.respond(&abi::mana_ib_alloc_ucontext_resp { comp_mask })?;
-        Ok(Self(page))
+        Ok(page)
     }
 
-    fn page(&self, index: usize) -> Option<IoPage<'_>> {
-        (index == 0).then(|| self.0.mapping())
+    fn mmap(&self, pgoff: usize) -> Result<Mmap<'_>> {
+        (pgoff == 0).then_some(()).ok_or(EINVAL)?;
+        self.granted.page().map(Mmap::WriteCombined)
     }
 }

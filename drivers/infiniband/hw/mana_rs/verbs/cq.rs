@@ -2,35 +2,45 @@
 
 //! Completion queues.
 
-use super::{check_flags, pin_ring, User};
+use super::{
+    check_flags, cq_pool,
+    device::{Mana, Role, User},
+};
 use crate::{
-    datapath::poller::Poller,
-    device::{Mana, Roce, Role},
+    datapath::queues::Poller,
     hw::{
         self,
+        arming::{Armed, CqSink},
         caps::LARGEST_RING,
         memory::{Lendable, Memory},
         packet_queue::PacketCq,
     },
-    wire::{cqe, PAGE_SIZE},
+    wire::{cqe::Cqe, PAGE_SIZE},
 };
 use core::mem::offset_of;
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    num::casts::{u32_as_usize, usize_into_u32},
+    prelude::*,
+    sync::Arc,
+};
 use kernel_ext::dma::Ring;
 use mana_abi as abi;
-use rdma::{completion::Completions, cq::CqInit, details::Details, event::CqSink};
+use rdma::{
+    cq::{CqInitAttr, NotifyFlag, NotifyFlags},
+    restrack::ResEntry,
+    wc::WcArray,
+};
 
-const PAGE_ENTRIES: u32 = (PAGE_SIZE / cqe::SIZE) as u32;
+const CQE_SIZE: u32 = usize_into_u32::<{ size_of::<Cqe>() }>();
 
-/// The device reports no limit, and judges each CQ for itself.
-const MAX_ENTRIES: u32 = LARGEST_RING / cqe::SIZE as u32;
-
+/// A CQ of either device.
 pub(crate) struct Cq {
     kind: Kind,
     entries: u32,
     vector: u16,
 }
 
+/// Who reads a CQ.
 enum Kind {
     User(Arc<hw::cq::Cq>),
     Kernel(Arc<Poller>),
@@ -59,109 +69,111 @@ impl Cq {
             _ => Err(EINVAL),
         }
     }
+}
 
-    fn for_user(device: &Mana, init: &CqInit, sink: &Arc<CqSink>, user: &User<'_>) -> Result<Self> {
-        let CqInit { entries, vector } = *init;
+impl Kind {
+    fn for_user(
+        device: &Mana,
+        bytes: u32,
+        vector: u16,
+        sink: &Arc<CqSink>,
+        user: &User<'_>,
+    ) -> Result<Self> {
         let request: abi::mana_ib_create_cq =
             user.request(offset_of!(abi::mana_ib_create_cq, comp_mask))?;
         check_flags(request.comp_mask.into(), abi::MANA_IB_CREATE_RNIC_CQ)?;
-        let pages = pin_ring(device, user, request.buf_addr, entries * cqe::SIZE as u32)?;
+        let umem = device.pin_ring(user, request.buf_addr, bytes)?;
         let (cqid, kind) = match &device.role {
             Role::Roce(roce) => {
-                let page = roce.page(Some(user));
-                let cq = hw::cq::Cq::new(&roce.adapter, Memory::User(pages), page, vector, sink)?;
-                (cq.id, Kind::User(cq))
+                let (ring, doorbell) = (Memory::User(umem), roce.doorbell_of(Some(user)));
+                let cq = hw::cq::Cq::new(&roce.adapter, ring, doorbell, vector, sink)?;
+                (cq.id.get(), Self::User(cq))
             }
             Role::Ethernet(_) => {
-                let cq = PacketCq {
-                    ring: Lendable::new(pages)?,
-                    sink: sink.clone(),
-                    vector,
-                };
-                (u32::MAX, Kind::Packet(Arc::new(cq, GFP_KERNEL)?))
+                let (ring, sink) = (Lendable::new(umem)?, sink.clone());
+                let cq = Arc::new(PacketCq { ring, sink, vector }, GFP_KERNEL)?;
+                (u32::MAX, Self::Packet(cq))
             }
         };
         user.respond(&abi::mana_ib_create_cq_resp { cqid, reserved: 0 })?;
-        Ok(Self {
-            kind,
-            entries,
-            vector,
-        })
+        Ok(kind)
     }
 
-    fn for_kernel(device: &Mana, roce: &Roce, init: &CqInit, sink: &Arc<CqSink>) -> Result<Self> {
-        let (entries, vector) = (
-            init.entries.next_power_of_two().max(PAGE_ENTRIES),
-            init.vector,
-        );
-        let ring = Ring::new(
-            device.channel.device.function(),
-            entries as usize * cqe::SIZE,
-        )?;
-        let ring = Arc::new(ring, GFP_KERNEL)?;
-        let cq = hw::cq::Cq::new(
-            &roce.adapter,
-            Memory::Kernel(ring.clone()),
-            roce.page(None),
-            vector,
-            sink,
-        )?;
-        let kind = Kind::Kernel(Poller::new(cq, ring, &roce.kernel_page, sink)?);
-        Ok(Self {
-            kind,
-            entries,
-            vector,
-        })
+    fn for_kernel(device: &Mana, bytes: usize, vector: u16, sink: &Arc<CqSink>) -> Result<Self> {
+        let (roce, function) = (device.roce()?, device.channel.device.function());
+        let ring = Arc::new(Ring::new(function, bytes)?, GFP_KERNEL)?;
+        let (memory, doorbell) = (Memory::Kernel(ring.clone()), roce.doorbell_of(None));
+        let cq = hw::cq::Cq::new(&roce.adapter, memory, doorbell, vector, sink)?;
+        Poller::new(cq, ring, &roce.doorbell, sink).map(Self::Kernel)
     }
 }
 
 impl rdma::cq::Cq<Mana> for Cq {
+    type Shared = Armed;
+
     fn create(
         device: &Mana,
-        init: &CqInit,
+        attr: &CqInitAttr,
         sink: &Arc<CqSink>,
         user: Option<&User<'_>>,
-    ) -> Result<Self> {
-        if init.entries > MAX_ENTRIES {
+    ) -> Result<(Self, u32)> {
+        check_flags(attr.flags, 0)?;
+        // The device reports no limit, and judges each CQ for itself.
+        if !(1..=LARGEST_RING / CQE_SIZE).contains(&attr.cqe) {
             return Err(EINVAL);
         }
-        match user {
-            Some(user) => Self::for_user(device, init, sink, user),
-            None => Self::for_kernel(device, device.roce()?, init, sink),
-        }
-    }
-
-    fn entries(&self) -> u32 {
-        self.entries
+        let vectors = device.channel.device.completion_vectors().into();
+        let vector = attr
+            .comp_vector
+            .checked_rem(vectors)
+            .ok_or(EINVAL)?
+            .try_into()?;
+        let for_kernel = |asked| {
+            let bytes = u32_as_usize(asked * CQE_SIZE)
+                .next_power_of_two()
+                .max(PAGE_SIZE);
+            let entries = u32::try_from(bytes)? / CQE_SIZE;
+            Ok((Kind::for_kernel(device, bytes, vector, sink)?, entries))
+        };
+        let (kind, entries) = match user {
+            Some(user) => (
+                Kind::for_user(device, attr.cqe * CQE_SIZE, vector, sink, user)?,
+                attr.cqe,
+            ),
+            None => cq_pool::grow(attr.pool.unwrap_or_default(), attr.cqe, for_kernel)?,
+        };
+        Ok((
+            Self {
+                kind,
+                entries,
+                vector,
+            },
+            entries,
+        ))
     }
 
     #[inline]
-    fn poll(&self, out: &mut Completions<'_>) -> Result {
+    fn poll(&self, out: &mut WcArray<'_>) -> Result {
         self.poller().map(|poller| poller.poll(out))
     }
 
-    fn arm(&self) -> Result<bool> {
-        self.poller().map(|poller| poller.arm())
+    fn req_notify(&self, flags: NotifyFlags) -> Result<bool> {
+        Ok(self.poller()?.req_notify() && flags.contains(NotifyFlag::ReportMissedEvents))
     }
 
     fn run_deferred(&self, device: &Mana) {
-        if let Kind::Kernel(poller) = &self.kind {
-            let log = &device.channel.function.failure_log;
-            if poller.run_deferred() && log.allows(c"mana_rs: failed CQs") {
-                dev_warn!(
-                    device.channel.device,
-                    "CQ {} overran its {} entries\n",
-                    poller.cq.id,
-                    self.entries
-                );
-            }
+        if let Some(poller) = self.poller().ok().filter(|poller| poller.run_deferred()) {
+            let (id, entries) = (poller.cq.id.get(), self.entries);
+            device
+                .channel
+                .warn(fmt!("CQ {id} overran its {entries} entries"));
         }
     }
 
-    fn describe(&self, details: &mut Details) -> Result {
+    fn fill_res_entry(&self, entry: &ResEntry) -> Result {
         if let Ok(cq) = self.roce() {
-            details.add(c"cq_id", cq.id)?;
+            entry.put(c"cq_id", cq.id.get())?;
         }
-        details.add(c"vector", self.vector.into())
+        entry.put(c"vector", self.vector.into())
     }
 }

@@ -2,96 +2,96 @@
 
 //! Memory regions, memory windows and device memory.
 
-use super::pd::Pd;
+use super::{
+    device::{Mana, User},
+    expect_empty,
+};
 use crate::{
-    device::Mana,
     hw::{
-        self,
+        dm::Dm,
         fast_pages::FastPages,
-        key::{Backing, Key},
         memory::Memory,
+        mr::{Backing, Mr},
+        pd::Pd,
     },
-    wire::memory::KeyTarget,
+    wire::memory::MrType,
 };
 use kernel::{prelude::*, sync::Arc};
 use rdma::{
-    details::Details,
-    mr::{Access, Keys, MwType, Source},
+    access::{Access, AccessFlag},
+    dm::DmAllocAttr,
+    mr::{Keys, Source},
+    mw::MwType,
+    restrack::ResEntry,
+    udata::Udata,
 };
 
-pub(crate) struct Mr(Key);
-
-impl Mr {
-    /// Fails unless this is a region for fast registration.
-    pub(crate) fn fast_pages(&self) -> Result<&FastPages> {
-        match self.0.backing() {
-            Backing::Fast(pages) => Ok(pages),
-            _ => Err(EINVAL),
-        }
-    }
-}
-
 impl rdma::mr::Mr<Mana> for Mr {
-    fn register(
+    fn reg(
         device: &Mana,
-        Pd(pd): &Pd,
+        pd: &Arc<Pd>,
         source: Source<'_, Mana>,
         access: Access,
+        udata: Option<&Udata<'_>>,
     ) -> Result<(Self, Keys)> {
+        // The other methods have no buffers for a driver.
+        expect_empty(udata.filter(|_| matches!(source, Source::User { .. })))?;
         let caps = &device.caps;
-        let (key, keys) = match source {
-            Source::User { memory, iova } => {
-                let pages = memory.into_pages(caps.attributes.page_size_cap, iova)?;
-                Key::for_pages(pd, pages, iova, access)
-            }
+        match source {
+            Source::User { umem, iova } | Source::DmaBuf { umem, iova } => Self::for_umem(
+                pd,
+                umem.into_blocks(caps.attr.page_size_cap, iova)?,
+                iova,
+                access,
+            ),
             // The device gives a key for all memory no remote rights.
-            Source::Dma if !Access::LOCAL_WRITE.contains(access) => Err(EINVAL),
-            Source::Dma => Key::new(pd, KeyTarget::Dma),
-            Source::DeviceMemory { len: 0, .. } => Err(EINVAL),
-            Source::DeviceMemory { dm, offset, len } => Key::for_dm(pd, &dm.0, offset, len, access),
-            Source::FastRegistration { .. } if !caps.has_kernel_rc() => Err(EOPNOTSUPP),
-            Source::FastRegistration { pages } => Key::for_fast_registration(pd, pages),
-        }?;
-        Ok((Self(key), keys))
+            Source::Dma if !Access::from(AccessFlag::LocalWrite).contains_all(access) => {
+                Err(EINVAL)
+            }
+            Source::Dma => Self::new(pd, MrType::Gpa),
+            Source::Dm(_, range) if range.is_empty() => Err(EINVAL),
+            Source::Dm(dm, range) => Self::for_dm(pd, dm, range, access),
+            Source::MemReg(pages) if caps.has_kernel_rc() => Self::for_fast_registration(pd, pages),
+            Source::MemReg(_) | Source::SgGaps(_) => Err(EOPNOTSUPP),
+        }
     }
 
     fn clear_pages(&self) -> Result {
         self.fast_pages().map(FastPages::clear)
     }
 
-    fn add_page(&self, address: u64) -> Result {
+    fn set_page(&self, address: u64) -> Result {
         self.fast_pages()?.push(address)
     }
 
-    fn revoke(&mut self) -> Result {
-        self.0.revoke()
+    fn dereg(&mut self, udata: &Udata<'_>) -> Result {
+        udata.expect_empty()?;
+        self.destroy()
     }
 
-    fn describe(&self, details: &mut Details) -> Result {
-        match self.0.backing() {
-            Backing::Pages(Memory::User(pages)) => details.add(c"page_size", pages.page_size()),
+    fn fill_res_entry(&self, entry: &ResEntry) -> Result {
+        match self.backing() {
+            Backing::Pages(Memory::User(umem)) => entry.put(c"page_size", umem.page_size()),
             _ => Ok(()),
         }
     }
 }
 
-pub(crate) struct Mw {
-    _key: Key,
-}
-
-impl rdma::mr::Mw<Mana> for Mw {
-    fn alloc(device: &Mana, Pd(pd): &Pd, kind: MwType) -> Result<(Self, u32)> {
-        device.roce()?;
-        let (key, keys) = Key::new(pd, KeyTarget::Window(kind))?;
-        Ok((Self { _key: key }, keys.remote))
+impl rdma::mw::Mw<Mana> for Mr {
+    fn alloc(
+        device: &Mana,
+        pd: &Arc<Pd>,
+        mw_type: MwType,
+        udata: Option<&Udata<'_>>,
+    ) -> Result<(Self, u32)> {
+        expect_empty(udata).and(device.roce())?;
+        Self::new(pd, MrType::Window(mw_type)).map(|(window, keys)| (window, keys.rkey))
     }
 }
 
-pub(crate) struct Dm(Arc<hw::dm::Dm>);
-
-impl rdma::mr::Dm<Mana> for Dm {
-    fn alloc(device: &Mana, len: u32, log_alignment: u32) -> Result<Self> {
-        device.roce()?;
-        hw::dm::Dm::new(&device.channel, len, log_alignment).map(Self)
+impl rdma::dm::Dm<Mana> for Arc<Dm> {
+    fn alloc(device: &Mana, attr: &DmAllocAttr, _user: &User<'_>) -> Result<Self> {
+        (attr.length != 0).then(|| device.roce()).ok_or(EINVAL)??;
+        Dm::new(&device.channel, attr.length, attr.alignment)
     }
 }

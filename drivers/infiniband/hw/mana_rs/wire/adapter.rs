@@ -3,21 +3,25 @@
 //! Commands about a device as a whole: its limits, its addresses and its counters.
 
 use super::{Created, Handle};
-use kernel::prelude::*;
+use kernel::{bits::bit_u64, prelude::*};
 
-/// Bits of [`AdapterLimits::features`].
-pub(crate) mod feature {
-    pub(crate) const ERROR_CQES: u64 = 1 << 4;
-    pub(crate) const DEVICE_COUNTERS: u64 = 1 << 5;
-    pub(crate) const SEVERAL_PORTS: u64 = 1 << 6;
-    pub(crate) const MSN_IN_WQE: u64 = 1 << 7;
-    pub(crate) const REGISTRATION_AS_OOB: u64 = 1 << 8;
-    pub(crate) const EXTENDED_WQES: u64 = 1 << 9;
-    pub(crate) const POWER_OF_TWO_SQ: u64 = 1 << 14;
+flags! {
+    /// What an adapter can do: `enum mana_ib_adapter_features`.
+    Features(u64) of Feature {
+        ErrorCqes = bit_u64(4),
+        DeviceCounters = bit_u64(5),
+        SeveralPorts = bit_u64(6),
+        MsnInWqe = bit_u64(7),
+        RegistrationAsOob = bit_u64(8),
+        ExtendedWqes = bit_u64(9),
+        PowerOfTwoSq = bit_u64(14),
+    }
 }
 
-/// The bit of [`CreateAdapter::features`] that asks for error CQEs.
-pub(crate) const ENABLE_ERROR_CQES: u64 = 1 << 1;
+flags! {
+    /// What the driver asks of a new adapter: `enum mana_ib_adapter_features_request`.
+    AdapterOptions(u64) of AdapterOption { ErrorCqes = bit_u64(1) }
+}
 
 /// The values of `operation` in the commands that configure an address.
 pub(crate) const ADD: u32 = 1;
@@ -48,7 +52,7 @@ bodies! {
         send_sges: u32,
         recv_sges: u32,
         inline_bytes: u32,
-        features: u64,
+        features: Features,
     }
 
     struct QueryFunction {}
@@ -70,7 +74,7 @@ bodies! {
         /// Where the adapter reports failed QPs.
         eq: u32,
         reserved: u32,
-        features: u64,
+        options: AdapterOptions,
     }
 
     struct DestroyAdapter {
@@ -100,43 +104,36 @@ bodies! {
     }
 
     struct DeviceCounters {
-        sent_cnps: u32,
-        received_ecns: u32,
+        before_gap: [u32; 2],
         reserved: u32,
-        received_cnps: u32,
-        congested_qps: u32,
-        recovered_qps: u32,
-        rate_increases: u32,
+        after_gap: [u32; 4],
         padding: u32,
     }
 }
 
 commands! {
-    QueryFunction => FunctionLimits
-        { code: 2, to: Function, versions: (1, 1), bytes: (40, 72), missing: Zero }
-    QueryAdapter => AdapterLimits
-        { code: 0x30001, to: Device, versions: (1, 4), bytes: (40, 112), missing: Zero }
-    CreateAdapter => Created { code: 0x30002, to: Device, versions: (2, 1), bytes: (56, 40) }
-    DestroyAdapter => () { code: 0x30003, to: Device, versions: (1, 1), bytes: (48, 32) }
-    ConfigureIp => () { code: 0x30004, to: Device, versions: (1, 1), bytes: (72, 32) }
-    ConfigureMac => () { code: 0x30005, to: Device, versions: (1, 1), bytes: (64, 32) }
-    QueryPortCounters => [u64; PORT_COUNTERS]
-        { code: 0x30022, to: Device, versions: (1, 2), bytes: (48, 304), missing: Zero }
-    QueryDeviceCounters => DeviceCounters
-        { code: 0x30023, to: Device, versions: (1, 1), bytes: (48, 64), missing: Zero }
-}
-
-impl DeviceCounters {
-    /// Returns the counters in the order of the reply.
-    pub(crate) fn listed(&self) -> [u64; 6] {
-        [
-            self.sent_cnps,
-            self.received_ecns,
-            self.received_cnps,
-            self.congested_qps,
-            self.recovered_qps,
-            self.rate_increases,
-        ]
-        .map(u64::from)
+    QueryFunction => FunctionLimits {
+        code: GDMA_QUERY_MAX_RESOURCES = 2, to: Function, versions: (1, 1), bytes: (40, 72), missing: Zero
+    }
+    QueryAdapter => AdapterLimits {
+        code: MANA_IB_GET_ADAPTER_CAP = 0x30001, to: Device, versions: (1, 4), bytes: (40, 112), missing: Zero
+    }
+    CreateAdapter => Created {
+        code: MANA_IB_CREATE_ADAPTER = 0x30002, to: Device, versions: (2, 1), bytes: (56, 40)
+    }
+    DestroyAdapter => () {
+        code: MANA_IB_DESTROY_ADAPTER = 0x30003, to: Device, versions: (1, 1), bytes: (48, 32)
+    }
+    ConfigureIp => () {
+        code: MANA_IB_CONFIG_IP_ADDR = 0x30004, to: Device, versions: (1, 1), bytes: (72, 32)
+    }
+    ConfigureMac => () {
+        code: MANA_IB_CONFIG_MAC_ADDR = 0x30005, to: Device, versions: (1, 1), bytes: (64, 32)
+    }
+    QueryPortCounters => [u64; PORT_COUNTERS] {
+        code: MANA_IB_QUERY_VF_COUNTERS = 0x30022, to: Device, versions: (1, 2), bytes: (48, 304), missing: Zero
+    }
+    QueryDeviceCounters => DeviceCounters {
+        code: MANA_IB_QUERY_DEVICE_COUNTERS = 0x30023, to: Device, versions: (1, 1), bytes: (48, 64), missing: Zero
     }
 }

@@ -2,22 +2,36 @@
 
 //! Addresses as the device wants them: each with its bytes in reverse.
 
-use kernel::prelude::*;
+use kernel::{bitfield, prelude::*};
 use kernel_ext::net::MacAddress;
-use rdma::address::{Gid, Path, UDP_PORT};
+use rdma::address::{AhAttr, Gid, UDP_PORT};
 use zerocopy::FromZeros;
 
+/// Turns an address from the order of the network into that of the device.
 pub(crate) fn reversed<const N: usize>(mut address: [u8; N]) -> [u8; N] {
     address.reverse();
     address
 }
 
+/// Returns the `enum sgid_entry_type` of `gid`.
 pub(crate) fn family(gid: &Gid) -> u8 {
+    const IPV4: u8 = 1;
+    const IPV6: u8 = 2;
     if gid.is_ipv4() {
-        1
+        IPV4
     } else {
-        2
+        IPV6
     }
+}
+
+bitfield! {
+    /// The traffic class of an IP header.
+    struct TrafficClass(u8) { 7:2 dscp; }
+}
+
+bitfield! {
+    /// The fields of the IP header in an [`AddressVector`].
+    struct Ip(u32) { 31:31 is_ipv6; 25:20 dscp; 7:0 hop_limit; }
 }
 
 bodies! {
@@ -42,23 +56,22 @@ bodies! {
         destination_mac: MacAddress,
         source_port: u16,
         source: [u8; 16],
-        /// Bits 0-7: hop limit. Bits 20-25: DSCP. Bit 31: IPv6.
         ip: u32,
         reserved: u32,
     }
 }
 
 impl Route {
-    pub(crate) fn new(path: &Path, source_mac: MacAddress, source_port: u16) -> Self {
+    pub(crate) fn new(path: &AhAttr, source_mac: MacAddress, source_port: u16) -> Self {
         Self {
-            source: reversed(path.source.0),
-            destination: reversed(path.destination.0),
+            source: reversed(path.sgid.0),
+            destination: reversed(path.dgid.0),
             source_mac: reversed(source_mac),
-            destination_mac: reversed(path.destination_mac),
-            source_family: family(&path.source),
-            destination_family: family(&path.source),
+            destination_mac: reversed(path.dmac),
+            source_family: family(&path.sgid),
+            destination_family: family(&path.sgid),
             hop_limit: path.hop_limit,
-            dscp: path.dscp(),
+            dscp: TrafficClass::from(path.traffic_class).dscp().get(),
             source_port,
             destination_port: UDP_PORT,
             flow_label: path.flow_label,
@@ -68,19 +81,19 @@ impl Route {
 
 impl AddressVector {
     /// How many bytes of it the device reads.
-    pub(crate) const LEN: u32 = size_of::<Self>() as u32;
+    pub(crate) const LEN: u32 = kernel::num::casts::usize_into_u32::<{ size_of::<Self>() }>();
 
-    pub(crate) fn new(path: &Path) -> Self {
-        let ipv6 = !path.source.is_ipv4();
+    pub(crate) fn new(path: &AhAttr) -> Self {
+        let ipv6 = !path.sgid.is_ipv4();
+        let dscp = TrafficClass::from(path.traffic_class).dscp();
+        let ip = Ip::zeroed().with_is_ipv6(ipv6).with_dscp(dscp.cast());
         let mut vector = Self {
-            destination_mac: reversed(path.destination_mac),
-            source_port: path.datagram_port(),
-            ip: u32::from(path.hop_limit)
-                | (u32::from(path.dscp()) << 20)
-                | (u32::from(ipv6) << 31),
+            destination_mac: reversed(path.dmac),
+            source_port: path.datagram_sport(),
+            ip: ip.with_hop_limit(path.hop_limit).into(),
             ..Self::new_zeroed()
         };
-        let (source, destination) = (reversed(path.source.0), reversed(path.destination.0));
+        let (source, destination) = (reversed(path.sgid.0), reversed(path.dgid.0));
         if ipv6 {
             (vector.source, vector.destination) = (source, destination);
         } else {
@@ -98,19 +111,20 @@ mod tests {
     use super::*;
     use core::net::Ipv6Addr;
 
-    fn path(source: &str, destination: &str) -> Result<Path> {
+    fn path(source: &str, destination: &str) -> Result<AhAttr> {
         let gid = |text: &str| text.parse().map(|ip: Ipv6Addr| Gid(ip.octets()));
-        Ok(Path {
-            source: gid(source).map_err(|_| EINVAL)?,
-            destination: gid(destination).map_err(|_| EINVAL)?,
-            destination_mac: [1, 2, 3, 4, 5, 6],
+        Ok(AhAttr {
+            sgid: gid(source).map_err(|_| EINVAL)?,
+            dgid: gid(destination).map_err(|_| EINVAL)?,
+            dmac: [1, 2, 3, 4, 5, 6],
             flow_label: 0x123,
             hop_limit: 64,
             traffic_class: 104,
             vlan: None,
-            source_index: 0,
-            service_level: 0,
-            port: 1,
+            sgid_index: 0,
+            sl: 0,
+            static_rate: 0,
+            port_num: 1,
         })
     }
 

@@ -2,147 +2,144 @@
 
 //! Entries of a RoCE CQ.
 
-use super::{error_code::ErrorCode, queue::Slot, MASK_24};
-use kernel::prelude::*;
-use rdma::completion::{Extra, Opcode};
-
-pub(crate) const SIZE: usize = 64;
+use super::{low, queue::QueueKind, QueueId};
+use kernel::{bitfield, prelude::*};
+use rdma::{wc::WcOpcode, wr::Ex};
 
 /// An entry is tagged with its lap around the ring, modulo this. The first lap is 1.
 pub(crate) const LAPS: u32 = 8;
 
-/// Where the word with the [`Trailer`] is.
-pub(crate) const TRAILER_OFFSET: usize = 56;
+bodies! {
+    /// `struct gdma_cqe`. The device writes the [`Trailer`] last.
+    struct Cqe {
+        body: Body,
+        unused: [u32; 10],
+        trailer: u32,
+    }
 
-/// The last word of an entry, which says whose it is. The device writes it last.
-#[derive(Clone, Copy)]
-pub(crate) struct Trailer(pub(crate) u64);
+    /// The start of an entry: `struct mana_rdma_cqe`. Its type says which fields count.
+    struct Body {
+        head: u32,
+        len: u32,
+        /// A PSN, an FSN or the QP of a datagram's sender, in the low 24 bits.
+        sequence: u32,
+        /// An immediate value, or a key that has been invalidated.
+        value: u32,
+        /// Where in its ring the WQE of a receive starts.
+        position: u32,
+    }
+}
+
+/// The values of `cqe_type` for an RC QP.
+mod cqe_type {
+    pub(super) const SEND: u32 = 3;
+    pub(super) const SEND_IMM: u32 = 4;
+    pub(super) const SEND_INV: u32 = 5;
+    pub(super) const WRITE_IMM: u32 = 6;
+    pub(super) const ARMED_PSN: u32 = 7;
+    pub(super) const KEYS_DONE: u32 = 8;
+    pub(super) const ERROR: u32 = 34;
+}
+
+bitfield! {
+    struct Head(u32) { 17:8 vendor_error; 16:8 datagram_error; 7:0 cqe_type; }
+}
+
+bitfield! {
+    /// What an entry for an armed PSN has in place of a length. The kind of an ACK is zero.
+    struct Aeth(u32) { 31:29 kind; }
+}
+
+bitfield! {
+    /// The last word of an entry, which says whose it is. Send and receive queues have separate ids.
+    pub(crate) struct Trailer(u32) { 31:29 lap; 24:24 is_send; 24:2 source; 23:0 id; 1:0 within_qp; }
+}
 
 impl Trailer {
-    fn info(self) -> u32 {
-        (self.0 >> 32) as u32
+    /// Returns what [`Trailer::source`] is for the entries of queue `id`. All send queues of one QP
+    /// share that, and so do all its receive queues.
+    pub(crate) fn source_of(id: QueueId, is_send: bool) -> u32 {
+        Self::zeroed()
+            .with_id(id)
+            .with_is_send(is_send)
+            .source()
+            .get()
     }
 
-    pub(crate) fn lap(self) -> u32 {
-        self.info() >> 29
+    /// Tells whether the entry is for nobody. No queue has id 0.
+    pub(crate) fn is_disowned(self) -> bool {
+        self.id() == 0
     }
 
-    /// Returns the work queue, unless the entry has been disowned. No queue has id 0.
-    pub(crate) fn source(self) -> Option<Source> {
-        let (id, is_send) = (self.info() & MASK_24, self.info() & (1 << 24) != 0);
-        (id != 0).then_some(Source { id, is_send })
-    }
-
-    pub(crate) fn disowned(self) -> Self {
-        Self(self.0 & !(u64::from(MASK_24) << 32))
+    /// Tells which queue of an RC QP this is.
+    pub(crate) fn rc_queue(self) -> QueueKind {
+        use QueueKind::*;
+        let queues = match self.is_send().into() {
+            true => [Send, Responses, Keys, Send],
+            false => [Receive, Reads, Receive, Receive],
+        };
+        queues[usize::from(self.within_qp())]
     }
 }
 
-/// A work queue. Send and receive queues have separate ids.
+/// The device's reason for a failed request, which a completion has as `vendor_err`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Source {
-    pub(crate) id: u32,
-    pub(crate) is_send: bool,
-}
-
-impl Source {
-    /// Returns a small number that all send queues, or all receive queues, of one QP share.
-    pub(crate) fn key(self) -> u32 {
-        ((self.id >> 2) << 1) | u32::from(self.is_send)
-    }
-
-    /// Tells which queue of an RC QP this is, from the low bits of its id.
-    pub(crate) fn rc_slot(self) -> Slot {
-        match (self.is_send, self.id & 3) {
-            (true, 1) => Slot::Responses,
-            (true, 2) => Slot::Memory,
-            (true, _) => Slot::Send,
-            (false, 1) => Slot::Reads,
-            (false, _) => Slot::Receive,
-        }
-    }
-}
-
-/// The start of an entry, which is all that is used.
-#[derive(Clone, Copy)]
-pub(crate) struct Body(pub(crate) [u32; 6]);
+pub(crate) struct ErrorCode(pub(crate) u16);
 
 /// What an entry of an RC QP says.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Report {
-    /// A message has used the receive WQE that starts at byte `position`.
-    Received {
-        opcode: Opcode,
-        len: u32,
-        extra: Extra,
-        position: u32,
-    },
+    /// A message has used the oldest receive.
+    Received(WcOpcode, Ex),
     /// Every packet up to this PSN has been acknowledged.
     Acknowledged(u32),
     /// The armed PSN was answered, but not with an ACK.
     Unacknowledged,
-    /// Every memory operation up to this FSN has finished.
-    MemoryDone(u32),
+    /// Every key operation up to this FSN has finished.
+    KeysDone(u32),
+}
+
+impl Report {
+    /// Returns the queue that this is about. Which id its entry carries is not known for certain.
+    pub(crate) fn queue(&self) -> QueueKind {
+        match self {
+            Self::Received(..) => QueueKind::Receive,
+            Self::Acknowledged(_) | Self::Unacknowledged => QueueKind::Send,
+            Self::KeysDone(_) => QueueKind::Keys,
+        }
+    }
 }
 
 impl Body {
-    fn kind(&self) -> u32 {
-        self.0[0] & 0xff
+    /// Returns the number that `sequence` has. For an error, it is where a connection has stopped.
+    pub(crate) fn number(&self) -> u32 {
+        low::<24>(self.sequence).into()
     }
 
-    /// Returns the code of an error entry, and the PSN or FSN at which a connection has stopped.
-    pub(crate) fn error(&self) -> Option<(ErrorCode, u32)> {
-        // A completion must not look like a success because the device gave no reason.
-        let code = || match self.code(0x3ff) {
-            ErrorCode::NONE => ErrorCode::UNSTATED,
-            code => code,
-        };
-        (self.kind() == 34).then(|| (code(), self.0[2] & MASK_24))
-    }
-
-    /// Returns the queue of an RC QP that a success is about. Which id it carries is not known for
-    /// certain, but its type is.
-    pub(crate) fn rc_slot(&self) -> Option<Slot> {
-        match self.kind() {
-            3..=6 => Some(Slot::Receive),
-            7 => Some(Slot::Send),
-            8 => Some(Slot::Memory),
-            _ => None,
-        }
+    /// Returns the code of an error entry. It may be zero.
+    pub(crate) fn error(&self) -> Option<ErrorCode> {
+        let head = Head::from(self.head);
+        (head.cqe_type() == cqe_type::ERROR).then(|| ErrorCode(head.vendor_error().into()))
     }
 
     /// Returns the outcome of a datagram that was sent.
     pub(crate) fn datagram_sent(&self) -> ErrorCode {
-        self.code(0x1ff)
+        ErrorCode(Head::from(self.head).datagram_error().into())
     }
 
-    /// Returns the length and the sender of a datagram that was received.
-    pub(crate) fn datagram_received(&self) -> (u32, u32) {
-        (self.0[1], self.0[2] & MASK_24)
-    }
-
+    /// Decodes a success of an RC QP.
     pub(crate) fn report(&self) -> Option<Report> {
-        let [_, len, sequence, value, position, _] = self.0;
-        let received = |opcode, extra| Report::Received {
-            opcode,
-            len,
-            extra,
-            position,
-        };
-        Some(match self.kind() {
-            3 => received(Opcode::Receive, Extra::None),
-            4 => received(Opcode::Receive, Extra::Immediate(value)),
-            5 => received(Opcode::Receive, Extra::Invalidate(value)),
-            6 => received(Opcode::ReceiveWrite, Extra::Immediate(value)),
-            7 if len >> 29 != 0 => Report::Unacknowledged,
-            7 => Report::Acknowledged(sequence & MASK_24),
-            8 => Report::MemoryDone(sequence & MASK_24),
+        let (received, value) = (|ex| Report::Received(WcOpcode::Recv, ex), self.value);
+        Some(match Head::from(self.head).cqe_type().get() {
+            cqe_type::SEND => received(Ex::None),
+            cqe_type::SEND_IMM => received(Ex::ImmData(value)),
+            cqe_type::SEND_INV => received(Ex::InvalidateRkey(value)),
+            cqe_type::WRITE_IMM => Report::Received(WcOpcode::RecvRdmaWithImm, Ex::ImmData(value)),
+            cqe_type::ARMED_PSN if Aeth::from(self.len).kind() != 0 => Report::Unacknowledged,
+            cqe_type::ARMED_PSN => Report::Acknowledged(self.number()),
+            cqe_type::KEYS_DONE => Report::KeysDone(self.number()),
             _ => return None,
         })
-    }
-
-    fn code(&self, mask: u16) -> ErrorCode {
-        ErrorCode((self.0[0] >> 8) as u16 & mask)
     }
 }
 
@@ -150,54 +147,54 @@ impl Body {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_trailer_names_a_queue_until_it_is_disowned() {
-        let trailer = Trailer(0xa100_0106_1234_5678);
-        assert_eq!(trailer.lap(), 5);
-        assert_eq!(
-            trailer.source(),
-            Some(Source {
-                id: 0x106,
-                is_send: true
-            })
-        );
-        assert_eq!(trailer.disowned().0, 0xa100_0000_1234_5678);
-        assert_eq!(trailer.disowned().source(), None);
+    fn trailer(id: u32, is_send: bool) -> Trailer {
+        Trailer::from(id).with_is_send(is_send)
     }
 
     #[test]
-    fn the_queues_of_a_qp_share_a_key_for_each_direction() {
-        let source = |id, is_send| Source { id, is_send };
-        assert_eq!(source(0x104, true).key(), source(0x106, true).key());
-        assert!(source(0x104, true).key() != source(0x104, false).key());
-        assert!(source(0x104, true).key() != source(0x108, true).key());
-        let slots = [(4, true), (5, true), (6, true), (5, false), (4, false)];
+    fn a_trailer_names_a_queue_until_it_is_disowned() {
         assert_eq!(
-            slots.map(|(id, is_send)| source(id, is_send).rc_slot()),
-            Slot::RC
+            (size_of::<Cqe>(), core::mem::offset_of!(Cqe, trailer)),
+            (64, 60)
+        );
+        let trailer = Trailer::from(0xa100_0106);
+        assert!(trailer.lap() == 5 && trailer.id() == 0x106 && trailer.is_send() == 1);
+        assert!(!trailer.is_disowned() && Trailer::from(0xa100_0000).is_disowned());
+    }
+
+    #[test]
+    fn the_queues_of_a_qp_share_a_source_for_each_direction() {
+        let source = Trailer::source_of(QueueId::new::<0x104>(), true);
+        let is_same = |(id, is_send)| trailer(id, is_send).source() == source;
+        assert_eq!(
+            [(0x106, true), (0x104, false), (0x108, true)].map(is_same),
+            [true, false, false]
+        );
+        let queues = [(4, true), (5, true), (6, true), (5, false), (4, false)];
+        assert_eq!(
+            queues.map(|(id, is_send)| trailer(id, is_send).rc_queue()),
+            QueueKind::RC
         );
     }
 
     #[test]
     fn bodies_decode_by_their_type() {
-        let body = |first| Body([first, 100, 0xab00_0007, 0x55, 0x40, 0]);
-        let (opcode, extra) = (Opcode::ReceiveWrite, Extra::Immediate(0x55));
+        let body =
+            |head: u32| -> Body { zerocopy::transmute!([head, 100, 0xab00_0007, 0x55, 0x40]) };
+        let written = Report::Received(WcOpcode::RecvRdmaWithImm, Ex::ImmData(0x55));
         assert_eq!(
-            body(6).report(),
-            Some(Report::Received {
-                opcode,
-                len: 100,
-                extra,
-                position: 0x40
-            })
+            (body(6).report(), body(6).len, body(6).position),
+            (Some(written), 100, 0x40)
         );
         assert_eq!(body(7).report(), Some(Report::Acknowledged(7)));
-        assert_eq!(body(8).report(), Some(Report::MemoryDone(7)));
-        let nak = Body([7, 0x6000_0000, 7, 0, 0, 0]);
+        assert_eq!(body(8).report(), Some(Report::KeysDone(7)));
+        let nak = Body {
+            len: 0x6000_0000,
+            ..body(7)
+        };
         assert_eq!(nak.report(), Some(Report::Unacknowledged));
         assert_eq!(body(9).report(), None);
-        assert_eq!(body(0xfffe_2722).error(), Some((ErrorCode(0x227), 7)));
-        assert_eq!(body(0x22).error(), Some((ErrorCode::UNSTATED, 7)));
+        assert_eq!(body(0xfffe_2722).error(), Some(ErrorCode(0x227)));
         assert_eq!(body(0x0002_2703).error(), None);
     }
 }

@@ -2,14 +2,15 @@
 
 //! Entries of the fatal-error EQ.
 
-use super::MASK_24;
+use super::{low, QUEUE_ID_BITS};
 use kernel::prelude::*;
 
+/// `GDMA_EQE_RNIC_QP_FATAL`
 const QP_FATAL: u8 = 176;
 
 /// Returns the receive queue whose QP has failed, if that is what `event` says.
 pub(crate) fn failed_queue(event: &gdma::Event) -> Option<u32> {
-    (event.kind == QP_FATAL).then_some(event.words[0] & MASK_24)
+    (event.kind == QP_FATAL).then_some(low::<QUEUE_ID_BITS>(event.words[0]).into())
 }
 
 #[kunit_tests(mana_rs_wire_eqe)]

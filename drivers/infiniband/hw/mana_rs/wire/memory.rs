@@ -3,28 +3,43 @@
 //! Commands for doorbell pages, protection domains, memory keys and device memory.
 
 use super::{Created, Handle};
-use kernel::prelude::*;
-use rdma::mr::{Access, MwType};
-use zerocopy::FromZeros;
+use kernel::{
+    bits::{bit_u32, bit_u8},
+    prelude::*,
+};
+use rdma::{
+    access::{Access, AccessFlag},
+    mw::MwType,
+};
 
 /// The `kind` of resource that a doorbell page is.
 pub(crate) const DOORBELL_PAGE: u32 = 27;
 
-/// Bits of [`CreatePd::flags`].
-pub(crate) mod pd_flag {
-    pub(crate) const DMA_KEYS: u32 = 1 << 0;
-    pub(crate) const FAST_REGISTRATION: u32 = 1 << 1;
-    pub(crate) const SHORT_NUMBER: u32 = 1 << 2;
+flags! {
+    /// What a PD is for: `enum gdma_pd_flags`.
+    PdFlags(u32) of PdFlag {
+        DmaKeys = bit_u32(0),
+        FastRegistration = bit_u32(1),
+        ShortNumber = bit_u32(2),
+    }
+}
+
+flags! {
+    /// The rights of a key: `enum gdma_mr_access_flags`.
+    Rights(u8) of Right {
+        LocalRead = bit_u8(0),
+        LocalWrite = bit_u8(1),
+        RemoteRead = bit_u8(2),
+        RemoteWrite = bit_u8(3),
+        RemoteAtomic = bit_u8(4),
+        BindMw = bit_u8(5),
+        Invalidate = bit_u8(6),
+        FastRegistered = bit_u8(7),
+    }
 }
 
 bodies! {
-    struct AllocateResources {
-        kind: u32,
-        count: u32,
-        alignment: u32,
-        search_from: u32,
-    }
-
+    /// Frees what [`gdma::UserDoorbell::allocate`] has given.
     struct FreeResources {
         kind: u32,
         count: u32,
@@ -32,7 +47,7 @@ bodies! {
     }
 
     struct CreatePd {
-        flags: u32,
+        flags: PdFlags,
         reserved: u32,
     }
 
@@ -46,7 +61,7 @@ bodies! {
         pd: Handle,
     }
 
-    /// Made from a [`KeyTarget`].
+    /// Made from a [`MrType`].
     struct CreateMr {
         pd: Handle,
         kind: u64,
@@ -75,84 +90,78 @@ bodies! {
 }
 
 commands! {
-    AllocateResources => u32 { code: 22, to: Function, versions: (1, 1), bytes: (56, 36) }
-    FreeResources => () { code: 24, to: Function, versions: (1, 1), bytes: (52, 32) }
-    CreatePd => CreatedPd { code: 29, to: Function, versions: (1, 1), bytes: (48, 48) }
-    DestroyPd => () { code: 30, to: Function, versions: (1, 1), bytes: (48, 32) }
-    CreateMr => CreatedMr { code: 31, to: Function, versions: (2, 1), bytes: (88, 48) }
-    DestroyMr => () { code: 32, to: Function, versions: (1, 1), bytes: (48, 32) }
-    AllocateDm => Created { code: 96, to: Function, versions: (1, 1), bytes: (56, 40) }
-    FreeDm => () { code: 97, to: Function, versions: (1, 1), bytes: (48, 32) }
+    FreeResources => () {
+        code: GDMA_DESTROY_RESOURCE_RANGE = 24, to: Function, versions: (1, 1), bytes: (52, 32)
+    }
+    CreatePd => CreatedPd {
+        code: GDMA_CREATE_PD = 29, to: Function, versions: (1, 1), bytes: (48, 48)
+    }
+    DestroyPd => () {
+        code: GDMA_DESTROY_PD = 30, to: Function, versions: (1, 1), bytes: (48, 32)
+    }
+    CreateMr => CreatedMr {
+        code: GDMA_CREATE_MR = 31, to: Function, versions: (2, 1), bytes: (88, 48)
+    }
+    DestroyMr => () {
+        code: GDMA_DESTROY_MR = 32, to: Function, versions: (1, 1), bytes: (48, 32)
+    }
+    AllocateDm => Created {
+        code: GDMA_ALLOC_DM = 96, to: Function, versions: (1, 1), bytes: (56, 40)
+    }
+    FreeDm => () {
+        code: GDMA_DESTROY_DM = 97, to: Function, versions: (1, 1), bytes: (48, 32)
+    }
 }
 
-/// What a pair of memory keys gives access to.
-#[derive(Clone, Copy)]
-pub(crate) enum KeyTarget {
-    Dma,
-    Virtual {
-        region: Handle,
-        iova: u64,
-        access: Access,
-    },
-    ZeroBased {
-        region: Handle,
-        access: Access,
-    },
-    FastRegistration {
-        pages: u32,
-    },
-    DeviceMemory {
-        dm: Handle,
-        offset: u64,
-        len: u64,
-        access: Access,
-    },
+/// What a pair of memory keys gives access to: `enum gdma_mr_type`, with its arguments.
+pub(crate) enum MrType {
+    /// All memory.
+    Gpa,
+    /// A DMA region, from this address on.
+    Gva(Handle, u64, Access),
+    /// Up to this many pages, which work requests will register.
+    Fast(u32),
+    /// A DMA region, from address zero on.
+    Zbva(Handle, Access),
+    /// A part of some device memory.
+    Dm(Handle, core::ops::Range<u64>, Access),
     Window(MwType),
 }
 
 impl CreateMr {
-    pub(crate) fn new(pd: Handle, target: KeyTarget) -> Self {
-        let (kind, used): (u64, &[u64]) = match target {
-            KeyTarget::Dma => (1, &[]),
-            KeyTarget::Virtual {
-                region,
-                iova,
-                access,
-            } => (2, &[region.0, iova, rights(access)]),
-            KeyTarget::FastRegistration { pages } => (3, &[u64::from(pages) << 32]),
-            KeyTarget::ZeroBased { region, access } => (4, &[region.0, rights(access)]),
-            KeyTarget::DeviceMemory {
-                dm,
-                offset,
-                len,
-                access,
-            } => (5, &[dm.0, offset, rights(access), len]),
-            KeyTarget::Window(MwType::One) => (6, &[]),
-            KeyTarget::Window(MwType::Two) => (7, &[]),
+    pub(crate) fn new(pd: Handle, mr_type: &MrType) -> Self {
+        let bits = |access| u8::from(rights(access)).into();
+        let (kind, arguments) = match *mr_type {
+            MrType::Gpa => (1, [0; 4]),
+            MrType::Gva(region, iova, access) => (2, [region.0, iova, bits(access), 0]),
+            // The page size in the first half is obsolete.
+            MrType::Fast(pages) => (3, [zerocopy::transmute!([0, pages]), 0, 0, 0]),
+            MrType::Zbva(region, access) => (4, [region.0, bits(access), 0, 0]),
+            MrType::Dm(dm, ref at, access) => {
+                (5, [dm.0, at.start, bits(access), at.end - at.start])
+            }
+            MrType::Window(MwType::One) => (6, [0; 4]),
+            MrType::Window(MwType::Two) => (7, [0; 4]),
         };
-        let mut command = Self {
+        Self {
             pd,
             kind,
-            ..Self::new_zeroed()
-        };
-        command.arguments[..used.len()].copy_from_slice(used);
-        command
+            arguments,
+        }
     }
 }
 
-/// Returns the device's bits for `access`. Local reading, bit 0, is always allowed.
-pub(crate) fn rights(access: Access) -> u64 {
-    let from_bit_1 = [
-        Access::LOCAL_WRITE,
-        Access::REMOTE_READ,
-        Access::REMOTE_WRITE,
-        Access::REMOTE_ATOMIC,
-        Access::MW_BIND,
+/// Returns the device's flags for `access`.
+pub(crate) fn rights(access: Access) -> Rights {
+    let pairs = [
+        (AccessFlag::LocalWrite, Right::LocalWrite),
+        (AccessFlag::RemoteRead, Right::RemoteRead),
+        (AccessFlag::RemoteWrite, Right::RemoteWrite),
+        (AccessFlag::RemoteAtomic, Right::RemoteAtomic),
+        (AccessFlag::MwBind, Right::BindMw),
     ];
-    let bits = (1..)
-        .zip(from_bit_1)
-        .map(|(bit, right)| u64::from(access.contains(right)) << bit);
-    1 + bits.sum::<u64>()
+    let granted = pairs.into_iter().filter(|&(flag, _)| access.contains(flag));
+    granted.fold(Right::LocalRead.into(), |rights, (_, right)| rights | right)
 }
 
 #[kunit_tests(mana_rs_wire_memory)]
@@ -160,50 +169,40 @@ mod tests {
     use super::*;
     use crate::wire::{field, Request};
 
-    fn request(target: KeyTarget) -> Request<CreateMr> {
-        Request::new(&CreateMr::new(Handle(5), target), 0, 0)
-    }
-
     #[test]
     fn remote_reading_and_writing_trade_places() {
-        assert_eq!(rights(Access::default()), 0b00_0001);
+        let bits = |access| u8::from(rights(access));
+        assert_eq!(bits(Access::empty()), 0b00_0001);
         assert_eq!(
-            rights(Access::LOCAL_WRITE | Access::REMOTE_WRITE),
+            bits(AccessFlag::LocalWrite | AccessFlag::RemoteWrite),
             0b00_1011
         );
-        assert_eq!(rights(Access::REMOTE_READ | Access::ZERO_BASED), 0b00_0101);
-        assert_eq!(rights(Access::REMOTE_ATOMIC | Access::MW_BIND), 0b11_0001);
+        assert_eq!(
+            bits(AccessFlag::RemoteRead | AccessFlag::ZeroBased),
+            0b00_0101
+        );
+        assert_eq!(
+            bits(AccessFlag::RemoteAtomic | AccessFlag::MwBind),
+            0b11_0001
+        );
     }
 
     #[test]
     fn each_kind_of_key_has_its_own_arguments() {
-        let (region, access) = (Handle(6), Access::LOCAL_WRITE);
-        let fields = |target| [48, 56, 60, 64, 72, 80].map(|at| field(&request(target), at));
-        let (dm, offset, len) = (Handle(7), 8, 9);
+        let (region, access) = (Handle(6), AccessFlag::LocalWrite.into());
+        let fields = |mr_type| {
+            let request = Request::new(&CreateMr::new(Handle(5), &mr_type), 0, 0);
+            [48, 56, 60, 64, 72, 80].map(|at| field(&request, at).unwrap_or(u32::MAX))
+        };
         assert_eq!(
-            fields(KeyTarget::Virtual {
-                region,
-                iova: 0x1000,
-                access
-            }),
-            [2, 6, 0, 0x1000, 3, 0].map(Some)
+            fields(MrType::Gva(region, 0x1000, access)),
+            [2, 6, 0, 0x1000, 3, 0]
         );
+        assert_eq!(fields(MrType::Zbva(region, access)), [4, 6, 0, 3, 0, 0]);
+        assert_eq!(fields(MrType::Fast(504)), [3, 0, 504, 0, 0, 0]);
         assert_eq!(
-            fields(KeyTarget::ZeroBased { region, access }),
-            [4, 6, 0, 3, 0, 0].map(Some)
-        );
-        assert_eq!(
-            fields(KeyTarget::FastRegistration { pages: 504 }),
-            [3, 0, 504, 0, 0, 0].map(Some)
-        );
-        assert_eq!(
-            fields(KeyTarget::DeviceMemory {
-                dm,
-                offset,
-                len,
-                access
-            }),
-            [5, 7, 0, 8, 3, 9].map(Some)
+            fields(MrType::Dm(Handle(7), 8..17, access)),
+            [5, 7, 0, 8, 3, 9]
         );
     }
 }

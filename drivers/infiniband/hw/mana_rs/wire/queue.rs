@@ -3,15 +3,17 @@
 //! Commands for the CQs and QPs of the RoCE adapter.
 
 use super::{address::Route, Handle};
-use kernel::prelude::*;
-use rdma::qp_attr::{QpCaps, QpChange};
+use kernel::{bits::bit_u64, prelude::*};
+use rdma::qp_attr::{QpAttr, QpAttrMask, QpCap};
 use zerocopy::FromZeros;
 
-/// Bits of [`CreateRcQp::flags`].
-pub(crate) mod rc_flag {
-    pub(crate) const NO_MEMORY_QUEUE: u64 = 1 << 1;
-    pub(crate) const FIXED_SIZE_WQES: u64 = 1 << 3;
-    pub(crate) const MSN_IN_WQE: u64 = 1 << 4;
+flags! {
+    /// The options of an RC QP: `MANA_RC_FLAG_*`.
+    RcFlags(u64) of RcFlag {
+        NoKeyQueue = bit_u64(1),
+        FixedSizeWqes = bit_u64(3),
+        MsnInWqe = bit_u64(4),
+    }
 }
 
 /// The id of the GSI QP's receive queue.
@@ -19,30 +21,30 @@ pub(crate) const GSI_QUEUE: u32 = 1;
 
 /// The queues that a QP can have, in the order of [`CreateRcQp`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Slot {
+pub(crate) enum QueueKind {
     /// Sends, writes and reads.
     Send,
     /// The device's own, for its answers to reads.
     Responses,
-    /// Fast registrations and local invalidations.
-    Memory,
+    /// Fast registrations and local invalidations: the operations on memory keys.
+    Keys,
     /// The buffers that reads go to.
     Reads,
     /// Receives. Its id is the QP's number.
     Receive,
 }
 
-impl Slot {
+impl QueueKind {
     pub(crate) const COUNT: usize = 5;
     /// The orders in which each kind of QP lists its queues.
     pub(crate) const RC: [Self; 5] = [
         Self::Send,
         Self::Responses,
-        Self::Memory,
+        Self::Keys,
         Self::Reads,
         Self::Receive,
     ];
-    pub(crate) const UC: [Self; 3] = [Self::Send, Self::Receive, Self::Memory];
+    pub(crate) const UC: [Self; 3] = [Self::Send, Self::Receive, Self::Keys];
     pub(crate) const UD: [Self; 2] = [Self::Send, Self::Receive];
 }
 
@@ -69,10 +71,11 @@ bodies! {
     struct QpParents {
         adapter: Handle,
         pd: Handle,
-        send_cq: Handle,
-        recv_cq: Handle,
+        /// For sends, and for receives.
+        cqs: [Handle; 2],
     }
 
+    /// The limits on work requests and SGEs that were asked for.
     struct QpSizes {
         send_wrs: u32,
         recv_wrs: u32,
@@ -80,18 +83,20 @@ bodies! {
         recv_sges: u32,
     }
 
+    /// The region of a ring that the QP lacks is [`Handle::NONE`].
     struct CreateRcQp {
         parents: QpParents,
         regions: [Handle; 5],
         obsolete: [u64; 2],
-        flags: u64,
+        flags: RcFlags,
         doorbell: u32,
         sizes: QpSizes,
         /// The size of a fixed-size send WQE, in 32-byte units.
-        send_slot: u8,
+        wqe_units: u8,
         reserved: [u8; 3],
     }
 
+    /// The ids are in the order of [`QueueKind::RC`].
     struct CreatedRcQp {
         handle: Handle,
         ids: [u32; 5],
@@ -127,6 +132,7 @@ bodies! {
         ids: [u32; 2],
     }
 
+    /// The handles by which a command names a QP.
     struct QpName {
         adapter: Handle,
         qp: Handle,
@@ -157,7 +163,7 @@ bodies! {
         route: Route,
         reserved: u64,
         qkey: u32,
-        access: u32,
+        access: i32,
         timeout: u8,
         max_rd_atomic: u8,
         padding: [u8; 6],
@@ -165,18 +171,34 @@ bodies! {
 }
 
 commands! {
-    CreateUdQp => CreatedUdQp { code: 0x30006, to: Device, versions: (1, 1), bytes: (112, 48) }
-    DestroyUdQp => () { code: 0x30007, to: Device, versions: (1, 1), bytes: (56, 32) }
-    CreateCq => CreatedCq { code: 0x30008, to: Device, versions: (1, 1), bytes: (64, 48) }
-    DestroyCq => () { code: 0x30009, to: Device, versions: (1, 1), bytes: (56, 32) }
-    CreateRcQp => CreatedRcQp { code: 0x3000a, to: Device, versions: (1, 1), bytes: (160, 64) }
-    DestroyConnectedQp => () { code: 0x3000b, to: Device, versions: (1, 1), bytes: (56, 32) }
-    SetQpState => () { code: 0x3000d, to: Device, versions: (3, 1), bytes: (184, 32) }
-    CreateUcQp => CreatedUcQp { code: 0x30020, to: Device, versions: (1, 1), bytes: (128, 56) }
+    CreateUdQp => CreatedUdQp {
+        code: MANA_IB_CREATE_UD_QP = 0x30006, to: Device, versions: (1, 1), bytes: (112, 48)
+    }
+    DestroyUdQp => () {
+        code: MANA_IB_DESTROY_UD_QP = 0x30007, to: Device, versions: (1, 1), bytes: (56, 32)
+    }
+    CreateCq => CreatedCq {
+        code: MANA_IB_CREATE_CQ = 0x30008, to: Device, versions: (1, 1), bytes: (64, 48)
+    }
+    DestroyCq => () {
+        code: MANA_IB_DESTROY_CQ = 0x30009, to: Device, versions: (1, 1), bytes: (56, 32)
+    }
+    CreateRcQp => CreatedRcQp {
+        code: MANA_IB_CREATE_RC_QP = 0x3000a, to: Device, versions: (1, 1), bytes: (160, 64)
+    }
+    DestroyConnectedQp => () {
+        code: MANA_IB_DESTROY_RNIC_QP = 0x3000b, to: Device, versions: (1, 1), bytes: (56, 32)
+    }
+    SetQpState => () {
+        code: MANA_IB_SET_QP_STATE = 0x3000d, to: Device, versions: (3, 1), bytes: (184, 32)
+    }
+    CreateUcQp => CreatedUcQp {
+        code: MANA_IB_CREATE_UC_QP = 0x30020, to: Device, versions: (1, 1), bytes: (128, 56)
+    }
 }
 
-impl From<&QpCaps> for QpSizes {
-    fn from(caps: &QpCaps) -> Self {
+impl From<&QpCap> for QpSizes {
+    fn from(caps: &QpCap) -> Self {
         Self {
             send_wrs: caps.max_send_wr,
             recv_wrs: caps.max_recv_wr,
@@ -187,14 +209,11 @@ impl From<&QpCaps> for QpSizes {
 }
 
 impl SetQpState {
-    /// `qkey` goes with every change: `mana_ib` sends the GSI QP's outside the mask too, and the
-    /// device may read it there.
-    pub(crate) fn new(name: QpName, change: &QpChange, route: Option<Route>, qkey: u32) -> Self {
-        let new = change.values();
+    pub(crate) fn new(name: QpName, new: &QpAttr, mask: QpAttrMask, route: Option<Route>) -> Self {
         Self {
             name,
-            mask: change.mask().into(),
-            state: new.state.into(),
+            mask: u32::from(mask).into(),
+            state: new.qp_state.into(),
             path_mtu: new.path_mtu.map_or(0, u32::from),
             rq_psn: new.rq_psn,
             sq_psn: new.sq_psn,
@@ -205,8 +224,8 @@ impl SetQpState {
             min_rnr_timer: new.min_rnr_timer.into(),
             rate_limit: new.rate_limit,
             route: route.unwrap_or_else(Route::new_zeroed),
-            qkey,
-            access: new.access,
+            qkey: new.qkey,
+            access: new.qp_access_flags,
             timeout: new.timeout,
             max_rd_atomic: new.max_rd_atomic,
             ..Self::new_zeroed()
@@ -219,7 +238,7 @@ mod tests {
     use super::*;
     use crate::wire::{field, Request};
     use core::mem::offset_of;
-    use rdma::qp_attr::QpState;
+    use rdma::qp_attr::{QpAttrFlag, QpState};
 
     const HEADER: usize = 40;
 
@@ -229,7 +248,7 @@ mod tests {
         assert_eq!(HEADER + offset_of!(CreateRcQp, flags), 128);
         assert_eq!(HEADER + offset_of!(CreateRcQp, doorbell), 136);
         assert_eq!(HEADER + offset_of!(CreateRcQp, sizes), 140);
-        assert_eq!(HEADER + offset_of!(CreateRcQp, send_slot), 156);
+        assert_eq!(HEADER + offset_of!(CreateRcQp, wqe_units), 156);
     }
 
     #[test]
@@ -238,7 +257,11 @@ mod tests {
             adapter: Handle(1),
             qp: Handle(2),
         };
-        let command = SetQpState::new(name, &QpChange::to_state(QpState::Error), None, 0);
+        let attr = QpAttr {
+            qp_state: QpState::Err,
+            ..Default::default()
+        };
+        let command = SetQpState::new(name, &attr, QpAttrFlag::State.into(), None);
         let request = Request::new(&command, 3, 0);
         assert_eq!(
             [40, 48, 56, 64].map(|at| field(&request, at)),

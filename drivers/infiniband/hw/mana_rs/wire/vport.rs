@@ -3,7 +3,7 @@
 //! Commands for the queues of an Ethernet port, and for steering packets to them.
 
 use super::{Handle, Request};
-use kernel::prelude::*;
+use kernel::{num::casts::usize_into_u16, prelude::*};
 use zerocopy::FromZeros;
 
 /// The length of the steering table.
@@ -12,12 +12,9 @@ pub(crate) const TABLE_LEN: usize = 64;
 /// The key of the Toeplitz hash.
 pub(crate) type HashKey = [u8; 40];
 
-#[derive(Clone, Copy)]
-#[repr(u32)]
-pub(crate) enum Direction {
-    Send = 1,
-    Receive = 2,
-}
+/// The values of `direction`: `GDMA_SQ` and `GDMA_RQ`.
+pub(crate) const SEND: u32 = 1;
+pub(crate) const RECEIVE: u32 = 2;
 
 bodies! {
     /// Asks for a port's limits and address, and changes nothing.
@@ -53,6 +50,7 @@ bodies! {
         queue: Handle,
     }
 
+    /// Spreads a port's packets over its receive queues.
     struct Steer {
         vport: Handle,
         table_len: u16,
@@ -72,11 +70,18 @@ bodies! {
 }
 
 commands! {
-    QueryPort => [u64; 4] { code: 0x20008, to: Device, versions: (1, 1), bytes: (44, 64) }
-    CreateWorkQueue => CreatedWorkQueue
-        { code: 0x20004, to: Device, versions: (3, 2), bytes: (96, 56) }
-    DestroyWorkQueue => () { code: 0x20005, to: Device, versions: (1, 1), bytes: (56, 32) }
-    Steer => u64 { code: 0x20007, to: Device, versions: (2, 1), bytes: (632, 40) }
+    QueryPort => [u64; 4] {
+        code: MANA_QUERY_VPORT_CONFIG = 0x20008, to: Device, versions: (1, 1), bytes: (44, 64)
+    }
+    CreateWorkQueue => CreatedWorkQueue {
+        code: MANA_CREATE_WQ_OBJ = 0x20004, to: Device, versions: (3, 2), bytes: (96, 56)
+    }
+    DestroyWorkQueue => () {
+        code: MANA_DESTROY_WQ_OBJ = 0x20005, to: Device, versions: (1, 1), bytes: (56, 32)
+    }
+    Steer => u64 {
+        code: MANA_CONFIG_VPORT_RX = 0x20007, to: Device, versions: (2, 1), bytes: (632, 40)
+    }
 }
 
 impl Steer {
@@ -86,8 +91,8 @@ impl Steer {
         const TABLE_OFFSET: usize = size_of::<Request<Steer>>() - size_of::<[Handle; TABLE_LEN]>();
         Ok(Self {
             vport,
-            table_len: TABLE_LEN as u16,
-            table_offset: TABLE_OFFSET as u16,
+            table_len: usize_into_u16::<TABLE_LEN>(),
+            table_offset: usize_into_u16::<TABLE_OFFSET>(),
             receive: 1,
             hash: (queues.len() > 1).into(),
             set_default: 1,

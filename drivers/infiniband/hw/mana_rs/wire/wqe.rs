@@ -2,9 +2,9 @@
 
 //! Work queue entries. Each is a head, which is built here as 64-bit words, and then its SGEs.
 
-use super::MASK_24;
-use kernel::prelude::*;
-use rdma::wr::Sge;
+use super::low;
+use kernel::{bitfield, prelude::*};
+use rdma::wr::{SendFlag, SendFlags, Sge};
 
 pub(crate) mod extended;
 
@@ -16,43 +16,65 @@ pub(crate) const MAX_RECEIVE_SIZE: u32 = 256;
 
 pub(crate) const RECEIVE_HEAD: u32 = 16;
 pub(crate) const DATAGRAM_HEAD: u32 = 32;
-pub(crate) const SGE_SIZE: u32 = 16;
+const SGE_SIZE: u32 = 16;
 
 /// Stands in for an empty list of SGEs, which the device does not take.
 const PLACEHOLDER: Sge = Sge {
-    address: 1,
-    key: 0,
-    len: 0,
+    addr: 1,
+    lkey: 0,
+    length: 0,
 };
 
-/// Bits of the second half of a header. Its low byte is the number of SGEs.
-mod header {
-    pub(super) const OOB_8: u32 = 2 << 8;
-    pub(super) const OOB_24: u32 = 6 << 8;
-    pub(super) const OOB_32: u32 = 7 << 8;
-    pub(super) const OOB_IN_SGES: u32 = 1 << 11;
-    pub(super) const CHECK_RSN: u32 = 1 << 12;
-    pub(super) const FENCE: u32 = 1 << 13;
-    pub(super) const EXTENDED_FENCE: u32 = 1 << 14;
-    pub(super) const MTU_SHIFT: u32 = 16;
-    pub(super) const CHECK_SEQUENCE: u32 = 1 << 30;
+/// The values of `oob_size`, for 8, 24 and 32 bytes.
+const OOB_8: u64 = 2;
+const OOB_24: u64 = 6;
+const OOB_32: u64 = 7;
+
+/// The opcode of a datagram: `WQE_TYPE_UD_SEND`.
+const UD_SEND: u8 = 0;
+
+bitfield! {
+    /// The first word of an entry: `struct gdma_wqe`. Out-of-band data (OOB) follows it.
+    struct Header(u64) {
+        62:62 check_sequence;
+        61:48 mtu;
+        46:46 extended_fence;
+        45:45 fence;
+        44:44 check_rsn;
+        43:43 oob_in_sges;
+        42:40 oob_size;
+        39:32 sges;
+        5:5 is_extended;
+        4:0 unused_sges;
+    }
 }
 
-fn word(low: u32, high: u32) -> u64 {
-    u64::from(low) | (u64::from(high) << 32)
+bitfield! {
+    /// The first word of a send's OOB: `struct rdma_send_oob`.
+    struct SendOob(u64) {
+        55:32 ssn_or_qpn;
+        31:8 sequence;
+        7:7 solicited;
+        6:6 signaled;
+        5:5 fence;
+        4:0 opcode;
+    }
 }
 
-fn flag(set: bool, bits: u32) -> u32 {
-    u32::from(set) * bits
+fn header<const OOB: u64>(sges: u32) -> Header {
+    Header::zeroed()
+        .with_const_oob_size::<OOB>()
+        .with_sges(low::<8>(sges))
 }
 
-/// Returns the first field of a send's out-of-band data.
-fn operation(opcode: u32, fence: bool, signaled: bool, solicited: bool, sequence: u32) -> u32 {
-    opcode
-        | flag(fence, 1 << 5)
-        | flag(signaled, 1 << 6)
-        | flag(solicited, 1 << 7)
-        | (sequence << 8)
+fn send_oob(opcode: u8, sequence: u64, ssn_or_qpn: u32) -> SendOob {
+    let oob = SendOob::zeroed().with_opcode(low::<5>(opcode));
+    oob.with_sequence(low::<24>(sequence))
+        .with_ssn_or_qpn(low::<24>(ssn_or_qpn))
+}
+
+fn word(first: u32, second: u32) -> u64 {
+    zerocopy::transmute!([first, second])
 }
 
 /// Returns the size of an entry with a head of `head` bytes. It has at least one SGE.
@@ -70,19 +92,23 @@ pub(crate) fn sge_list(sges: &[Sge], limit: u32) -> Result<(&[Sge], u32)> {
     }
 }
 
+/// Returns an SGE as the device has it: `struct gdma_sge`.
 pub(crate) fn sge(sge: &Sge) -> [u64; 2] {
-    [sge.address, word(sge.key, sge.len)]
+    [sge.addr, word(sge.lkey, sge.length)]
 }
 
 /// Returns the head of a receive.
 pub(crate) fn receive(sges: u32) -> [u64; 2] {
-    [word(0, sges | header::OOB_8), 0]
+    [header::<OOB_8>(sges).into(), 0]
 }
 
 /// Returns the head of the entry that has the local buffers of a read.
-pub(crate) fn read_buffers(sges: u32, psn: u32, ssn: u32) -> [u64; 2] {
-    let header = word(0, sges | header::OOB_8 | header::CHECK_SEQUENCE);
-    [header, word(psn & MASK_24, ssn & MASK_24)]
+pub(crate) fn read_buffers(sges: u32, psn: u64, ssn: u32) -> [u64; 2] {
+    let header = header::<OOB_8>(sges).with_check_sequence(true);
+    [
+        header.into(),
+        word(low::<24>(psn).into(), low::<24>(ssn).into()),
+    ]
 }
 
 /// A send on a UD or GSI QP.
@@ -91,28 +117,23 @@ pub(crate) struct Datagram {
     /// The number of SGEs with data.
     pub(crate) sges: u32,
     pub(crate) mtu: u32,
-    pub(crate) psn: u32,
+    pub(crate) psn: u64,
     pub(crate) remote_qp: u32,
     pub(crate) qkey: u32,
-    pub(crate) fenced: bool,
-    pub(crate) solicited: bool,
+    pub(crate) flags: SendFlags,
 }
 
 impl Datagram {
     /// Returns the head and the first SGE. Each send asks for a CQE, as nothing else frees its
     /// place in the ring.
     pub(crate) fn encode(&self) -> [u64; 6] {
-        let flags = header::OOB_24 | header::OOB_IN_SGES | (self.mtu << header::MTU_SHIFT);
-        let operation = operation(0, self.fenced, true, self.solicited, self.psn);
-        let [address, key_and_len] = sge(&self.address_vector);
-        [
-            word(0, flags | (self.sges + 1)),
-            word(operation, self.remote_qp & MASK_24),
-            word(self.qkey, 0),
-            0,
-            address,
-            key_and_len,
-        ]
+        let header = header::<OOB_24>(self.sges + 1).with_mtu(low::<14>(self.mtu));
+        let oob = send_oob(UD_SEND, self.psn, self.remote_qp)
+            .with_fence(self.flags.contains(SendFlag::Fence))
+            .with_solicited(self.flags.contains(SendFlag::Solicited));
+        let (header, oob) = (header.with_oob_in_sges(true), oob.with_signaled(true));
+        let [addr, rest] = sge(&self.address_vector);
+        [header.into(), oob.into(), self.qkey.into(), 0, addr, rest]
     }
 }
 
@@ -153,17 +174,16 @@ mod tests {
     fn a_datagram_starts_with_its_address_vector() {
         let datagram = Datagram {
             address_vector: Sge {
-                address: 0x1040,
-                len: 48,
-                key: 0x99,
+                addr: 0x1040,
+                length: 48,
+                lkey: 0x99,
             },
             sges: 2,
             mtu: 1024,
             psn: 0x1ab_cdef,
             remote_qp: 1,
             qkey: 0x8001_0000,
-            fenced: false,
-            solicited: true,
+            flags: SendFlag::Solicited.into(),
         };
         assert_eq!(
             datagram.encode(),

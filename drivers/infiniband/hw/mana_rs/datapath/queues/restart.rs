@@ -5,20 +5,20 @@
 //! Requests are accepted all the while. Those that have not finished go to the device again.
 
 use super::Queues;
-use crate::wire::error_code::ErrorCode;
+use crate::wire::{cqe::ErrorCode, low};
 use kernel::prelude::*;
 
 impl Queues {
     /// Tells whether only a reset will do: one has begun, or a CQ has lost entries.
     pub(crate) fn must_restart(&self) -> bool {
-        let is_held = self.send.queue.lock().is_held();
+        let is_held = self.send.queue.lock().ring.held;
         is_held || self.send.cq.has_overrun() || self.receive.cq.has_overrun()
     }
 
     /// Stops telling the device of requests, as it is about to forget its place in the rings.
     pub(crate) fn hold(&self) {
-        self.send.queue.lock().hold();
-        self.receive.queue.lock().hold();
+        self.send.queue.lock().ring.held = true;
+        self.receive.queue.lock().ring.held = true;
     }
 
     /// Follows the reset. Returns the PSN of the first send that is to be made again.
@@ -28,21 +28,21 @@ impl Queues {
         self.prepare()?;
         self.disown_cqes();
         if lose_one {
-            self.send.queue.lock().finish_datagram(ErrorCode::NONE);
+            self.send.queue.lock().tracker.finish_one(ErrorCode::NONE);
             self.send.flush_soon();
         }
-        Ok(self.send.queue.lock().first_unfinished_psn())
+        Ok(low::<24>(self.send.queue.lock().tracker.finished.psn).into())
     }
 
     /// Ends [`Queues::hold`], for a device that starts both rings over.
     pub(crate) fn replay(&self) {
-        self.receive.queue.lock().replay(&self.page);
-        self.send.queue.lock().replay(&self.page);
+        self.receive.queue.lock().replay(&self.doorbell);
+        self.send.queue.lock().replay(&self.doorbell);
     }
 
     /// Ends [`Queues::hold`], for a device that has kept its place.
     pub(crate) fn release(&self) {
-        self.receive.queue.lock().release(&self.page);
-        self.send.queue.lock().release(&self.page);
+        self.receive.queue.lock().ring.release(&self.doorbell);
+        self.send.queue.lock().ring.release(&self.doorbell);
     }
 }

@@ -9,6 +9,7 @@ mod suite {
     use super::super::*;
     use crate::random::Random;
 
+    const MASK_24: u32 = 0xff_ffff;
     const OK: ErrorCode = ErrorCode::NONE;
     const FLUSHED: ErrorCode = ErrorCode::FLUSHED;
     const BAD: ErrorCode = ErrorCode(0x162);
@@ -23,7 +24,7 @@ mod suite {
 
     fn memory(barrier: bool) -> Span {
         Span {
-            lane: Lane::Memory,
+            lane: Lane::Keys,
             numbers: 1,
             barrier,
         }
@@ -82,7 +83,7 @@ mod suite {
         by_packet.reach(Lane::Packets, 2);
         assert!(gives(&mut by_packet, false, &[(1, OK)]));
         let mut by_key = tracker(0, &posts)?;
-        by_key.reach(Lane::Memory, 3);
+        by_key.reach(Lane::Keys, 3);
         assert!(gives(&mut by_key, false, &[(1, OK), (2, OK)]));
         Ok(())
     }
@@ -97,7 +98,7 @@ mod suite {
                 (packets(9), true),
             ],
         )?;
-        tracker.reach(Lane::Memory, 2);
+        tracker.reach(Lane::Keys, 2);
         assert!(gives(&mut tracker, false, &[]));
         assert_eq!(tracker.next_arm(), 1);
         tracker.reach(Lane::Packets, 2);
@@ -125,7 +126,7 @@ mod suite {
     fn a_failed_key_operation_proves_earlier_sends_only_if_it_was_fenced() -> Result {
         for (barrier, send) in [(true, OK), (false, FLUSHED)] {
             let mut tracker = tracker(0, &[(packets(1), true), (memory(barrier), false)])?;
-            tracker.stop(Lane::Memory, BAD);
+            tracker.stop(Lane::Keys, BAD);
             assert!(gives(&mut tracker, true, &[(0, send), (1, BAD)]));
         }
         Ok(())
@@ -169,7 +170,7 @@ mod suite {
             assert!(gives(&mut tracker, false, &[]));
         }
         tracker.push(1, memory(false), true);
-        tracker.reach(Lane::Memory, (3 << 22) + 2);
+        tracker.reach(Lane::Keys, (3 << 22) + 2);
         assert!(gives(&mut tracker, false, &[(1, OK)]));
         Ok(())
     }
@@ -199,10 +200,10 @@ mod suite {
                     executed += 1;
                     match span.lane {
                         Lane::Packets => psn += span.numbers,
-                        Lane::Memory => fsn += 1,
+                        Lane::Keys => fsn += 1,
                     }
-                    if span.lane == Lane::Memory && signaled {
-                        tracker.reach(Lane::Memory, fsn);
+                    if span.lane == Lane::Keys && signaled {
+                        tracker.reach(Lane::Keys, fsn);
                     }
                     while psn.wrapping_sub(armed + 1) & 0x80_0000 == 0 {
                         tracker.reach(Lane::Packets, psn & MASK_24);

@@ -7,39 +7,33 @@
 
 mod gsi;
 
-use super::{parents, QpInit};
 use crate::{
-    datapath::{layout::Layout, poller::Admission, queues::Queues},
-    device::Mana,
+    datapath::{
+        layout::{Layout, Request},
+        queues::{Entry, Queues},
+    },
     hw::{
         caps::Caps,
         channel::Channel,
-        link::is_in_doubt,
-        qp::{Qp, QueueIds},
-        qp_state::{self, Event, QpSink, State},
+        channel_state::is_in_doubt,
+        qp::{Change, Parents, Qp, QueueIds},
+        qp_state::{self, QpSink, State, Transition},
     },
-    wire::{address::Route, queue::Slot},
+    verbs::device::Mana,
+    wire::queue::QueueKind,
 };
-use kernel::{
-    new_mutex,
-    prelude::*,
-    sync::{Arc, Mutex},
-};
+use kernel::{prelude::*, sync::Arc};
 use rdma::{
-    qp::QpType,
-    qp_attr::{QpAttributes, QpCaps, QpChange, QpState},
+    qp::QpInitAttr,
+    qp_attr::{QpAttr, QpAttrFlag, QpState, QpType},
 };
 
-/// The QP as the device has it.
-struct OnDevice {
-    sources: KVec<Admission>,
-    qp: Qp,
-}
-
+/// A kernel QP's queues, and its QP in the device.
 pub(super) struct KernelQp {
-    /// Halting the QP may take this away.
-    on_device: Pin<KBox<Mutex<Option<OnDevice>>>>,
-    _sides: [Admission; 2],
+    /// The entries that route its CQEs, and the device's QP, until a failed halt destroys that.
+    on_device: Option<(KVec<Entry>, Qp)>,
+    /// The entries through which a poll flushes each side.
+    _sides: [Entry; 2],
     pub(super) queues: Arc<Queues>,
     pub(super) ids: QueueIds,
     sink: Arc<QpSink>,
@@ -49,92 +43,83 @@ pub(super) struct KernelQp {
 impl KernelQp {
     pub(super) fn new(
         device: &Mana,
-        init: &QpInit<'_>,
-        caps: QpCaps,
+        parents: Parents<'_>,
+        attr: &QpInitAttr<'_, Mana>,
         sink: &Arc<QpSink>,
     ) -> Result<Self> {
-        let roce = device.roce()?;
-        Caps::check_kernel_sges(&caps)?;
-        let layout = match init.kind {
-            QpType::Rc if device.caps.has_kernel_rc() => Layout::connected(device, caps),
+        let (roce, caps, channel) = (device.roce()?, &device.caps, device.channel.clone());
+        Caps::check_kernel_sges(&attr.cap)?;
+        let (function, cap, lkey) = (channel.device.function(), attr.cap, attr.local_dma_lkey);
+        let request = Request {
+            function,
+            caps,
+            cap,
+            lkey,
+        };
+        let layout = match attr.qp_type {
+            QpType::Rc if caps.has_kernel_rc() => Layout::connected(&request),
             QpType::Rc => Err(EOPNOTSUPP),
-            kind => Layout::datagram(device, caps, kind, roce.port(init.port.max(1))?.clone()),
+            other => Layout::datagram(&request, other, device.port(attr.port_num.max(1))?.netdev()),
         }?;
-        let pollers = [
-            init.send_cq.ok_or(EINVAL)?.poller()?,
-            init.recv_cq.ok_or(EINVAL)?.poller()?,
-        ];
-        let (parents, rings) = (parents(device, init, None)?, layout.rings());
-        let qp = Qp::new(&roce.adapter, layout.transport, parents, rings, &caps, sink)?;
-        let queues = Queues::new(&qp, layout, pollers, init.signal_all, sink, roce)?;
-        let (ids, sources) = (qp.ids, queues.as_arc_borrow().admit_sources()?);
+        let [send_cq, recv_cq] = [attr.send_cq, attr.recv_cq].map(|cq| cq.ok_or(EINVAL)?.poller());
+        let (pollers, shared) = ([send_cq?, recv_cq?], (&roce.doorbell, &roce.lengths));
+        let qp = Qp::new(parents, layout.transport, layout.rings(), &cap, sink)?;
+        let queues = Queues::new(layout, qp.ids, pollers, sink, shared)?;
         Ok(Self {
-            on_device: KBox::pin_init(new_mutex!(Some(OnDevice { sources, qp })), GFP_KERNEL)?,
-            _sides: queues.as_arc_borrow().admit_sides()?,
+            ids: qp.ids,
+            on_device: Some((queues.as_arc_borrow().insert_sources()?, qp)),
+            _sides: queues.as_arc_borrow().insert_sides()?,
             queues,
-            ids,
             sink: sink.clone(),
-            channel: device.channel.clone(),
+            channel,
         })
     }
 
-    fn send(&self, change: &QpChange, route: Option<Route>, qkey: u32) -> Result {
-        let on_device = self.on_device.lock();
-        on_device
-            .as_ref()
-            .ok_or(EINVAL)?
-            .qp
-            .modify(change, route, qkey)
+    fn send(&self, change: &Change) -> Result {
+        let (_, qp) = self.on_device.as_ref().ok_or(EINVAL)?;
+        qp.modify(change)
     }
 
-    pub(super) fn modify(
-        &self,
-        change: &QpChange,
-        route: Option<Route>,
-        after: &QpAttributes,
-    ) -> Result {
-        match after.state {
+    pub(super) fn modify(&mut self, change: &Change, after: &QpAttr) -> Result {
+        match after.qp_state {
             // A drain starts with this, and warns if it fails.
-            QpState::Error => {
+            QpState::Err => {
                 self.halt(after.qkey);
                 return Ok(());
             }
             QpState::Init => self.queues.prepare()?,
             _ => {}
         }
-        self.send(change, route, after.qkey).inspect_err(|&error| {
+        self.send(change).inspect_err(|&error| {
             if is_in_doubt(error) {
-                qp_state::report(&self.sink, Event::Failure);
+                qp_state::change_and_defer(&self.sink, Transition::Failure);
             }
         })?;
-        if let Some(psn) = change.sq_psn() {
-            self.queues.start_sending(psn, after.path_mtu);
+        if change.mask.contains(QpAttrFlag::SqPsn) {
+            self.queues.start_sending(after.sq_psn, after.path_mtu);
         }
-        self.sink.change(Event::Entered(after.state));
-        if after.state == QpState::Reset {
+        self.sink.change(Transition::Entered(after.qp_state));
+        if after.qp_state == QpState::Reset {
             self.queues.reset();
         }
         Ok(())
     }
 
     /// Has the device let go of the QP's buffers, whatever that takes, and flushes them.
-    pub(super) fn halt(&self, qkey: u32) {
-        if self.sink.change(Event::Halt) == State::Halting {
+    pub(super) fn halt(&mut self, qkey: u32) {
+        if self.sink.change(Transition::Halt) == State::Halting {
             self.queues.synchronize();
-            if self
-                .send(&QpChange::to_state(QpState::Error), None, qkey)
-                .is_err()
-            {
+            if self.send(&Change::to(QpState::Err, qkey)).is_err() {
                 self.destroy(true);
             }
-            self.sink.change(Event::Entered(QpState::Error));
+            self.sink.change(Transition::Entered(QpState::Err));
         }
-        self.queues.flush();
+        self.queues.request_flush();
     }
 
     /// Destroys the device's QP. If that fails while it `may_be_running`, resets the function.
-    fn destroy(&self, may_be_running: bool) {
-        let Some(OnDevice { sources, qp }) = self.on_device.lock().take() else {
+    fn destroy(&mut self, may_be_running: bool) {
+        let Some((sources, qp)) = self.on_device.take() else {
             return;
         };
         drop(sources);
@@ -146,22 +131,10 @@ impl KernelQp {
 
     /// Logs the errors that polls have found, and raises their events.
     pub(super) fn report_failures(&self) {
-        for failure in self.queues.take_failures() {
-            let (number, code) = (self.ids.of(Slot::Receive), failure.code);
-            if self
-                .channel
-                .function
-                .failure_log
-                .allows(c"mana_rs: failed QPs")
-            {
-                dev_warn!(
-                    self.channel.device,
-                    "QP {number} failed: {} ({:#x})\n",
-                    code.meaning().name,
-                    code.0
-                );
-            }
-            failure.event.and_then(|event| self.sink.raise(event));
+        let number = self.ids.of(QueueKind::Receive).get();
+        for (code, event) in self.queues.take_failures() {
+            self.channel.warn(fmt!("QP {number} failed: {}", code));
+            event.and_then(|event| self.sink.event_handler(event));
         }
     }
 }
@@ -169,13 +142,11 @@ impl KernelQp {
 impl Drop for KernelQp {
     fn drop(&mut self) {
         let state = self.sink.state();
-        self.sink.change(Event::Halt);
+        self.sink.change(Transition::Halt);
         self.queues.synchronize();
         // With the reset first, it takes two failed commands to lose hold of the QP.
         let is_reset = matches!(state, State::In(QpState::Reset | QpState::Init))
-            || self
-                .send(&QpChange::to_state(QpState::Reset), None, 0)
-                .is_ok();
+            || self.send(&Change::to(QpState::Reset, 0)).is_ok();
         self.destroy(!is_reset && !state.is_still());
     }
 }

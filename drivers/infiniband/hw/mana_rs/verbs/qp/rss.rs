@@ -2,31 +2,33 @@
 
 //! RSS QPs, which spread the packets of an Ethernet port over work queues.
 
-use super::QpInit;
 use crate::{
-    device::Mana,
     hw::{
         packet_queue::{PacketQueue, Steering},
         qp_state::QpSink,
     },
-    verbs::User,
-    wire::vport::{HashKey, TABLE_LEN},
+    verbs::device::{Mana, User},
+    wire::{
+        vport::{HashKey, TABLE_LEN},
+        QueueId,
+    },
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{num::casts::u32_as_usize, prelude::*, sync::Arc};
 use mana_abi as abi;
-use rdma::{details::Details, wq::IndirectionTable};
+use rdma::{qp::QpInitAttr, wq::RwqIndTable};
 
+/// The steering of a port, and the queues that it steers to.
 pub(super) struct RssQp {
     _steering: Steering,
-    queues: u32,
-    number: u32,
-    pub(super) port: u8,
+    pub(super) queues: u32,
+    pub(super) qp_num: QueueId,
+    pub(super) port: u32,
 }
 
 /// A short key ends in zeros, and without one the kernel chooses.
 fn hash_key(request: &abi::mana_ib_create_qp_rss) -> Result<HashKey> {
     let mut key = request.rx_hash_key;
-    match request.rx_hash_key_len as usize {
+    match u32_as_usize(request.rx_hash_key_len) {
         0 => key = kernel_ext::net::rss_key(),
         len => key.get_mut(len..).ok_or(EINVAL)?.fill(0),
     }
@@ -36,19 +38,19 @@ fn hash_key(request: &abi::mana_ib_create_qp_rss) -> Result<HashKey> {
 impl RssQp {
     pub(super) fn new(
         device: &Mana,
-        init: &QpInit<'_>,
-        table: &IndirectionTable<'_, Mana>,
+        attr: &QpInitAttr<'_, Mana>,
+        table: &RwqIndTable<'_, Mana>,
         user: &User<'_>,
         sink: &Arc<QpSink>,
     ) -> Result<Self> {
         let request: abi::mana_ib_create_qp_rss = user.whole_request()?;
-        let port = request.port.try_into()?;
+        let port = request.port;
         if u32::from(request.rx_hash_function) != abi::MANA_IB_RX_HASH_FUNC_TOEPLITZ
             || table.queues().len() > TABLE_LEN
         {
             return Err(EINVAL);
         }
-        device.caps.check_sges(0, init.caps.max_recv_sge)?;
+        device.caps.check_sges(0, attr.cap.max_recv_sge)?;
         let key = hash_key(&request)?;
 
         // A work queue that is in the table more than once is made once.
@@ -62,7 +64,7 @@ impl RssQp {
             }
         }
 
-        let vport = device.ethernet()?.for_steering(port, &init.pd.0)?;
+        let vport = device.ethernet()?.for_steering(port, attr.pd)?;
         let mut queues = KVec::with_capacity(rings.len(), GFP_KERNEL)?;
         for rings in rings {
             queues.push(PacketQueue::for_receiving(&vport, rings, sink)?, GFP_KERNEL)?;
@@ -70,23 +72,16 @@ impl RssQp {
         let mut reply = KBox::new(abi::mana_ib_create_qp_rss_resp::default(), GFP_KERNEL)?;
         reply.num_entries = indices.len().try_into()?;
         for (entry, &index) in reply.entries.iter_mut().zip(&indices) {
-            (entry.cqid, entry.wqid) = (queues[index].cq_id, queues[index].id);
+            (entry.cqid, entry.wqid) = (queues[index].cq_id.get(), queues[index].id.get());
         }
         let qp = Self {
+            qp_num: queues.first().ok_or(EINVAL)?.id,
             queues: queues.len().try_into()?,
             _steering: Steering::new(&vport, queues, &indices, &key)?,
-            number: reply.entries[0].wqid,
+
             port,
         };
         user.respond(&*reply)?;
         Ok(qp)
-    }
-
-    pub(super) fn number(&self) -> u32 {
-        self.number
-    }
-
-    pub(super) fn describe(&self, details: &mut Details) -> Result {
-        details.add(c"receive_queues", self.queues)
     }
 }

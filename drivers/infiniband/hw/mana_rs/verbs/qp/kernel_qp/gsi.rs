@@ -3,66 +3,53 @@
 //! Keeping the GSI QP going. Every connection needs it, and `ib_mad` would never restart it.
 
 use super::KernelQp;
-use crate::{
-    datapath::queues::Failure,
-    hw::qp_state::{self, Event},
+use crate::hw::{
+    qp::Change,
+    qp_state::{self, Transition},
 };
 use kernel::{
     prelude::*,
     time::{delay::fsleep, Delta},
 };
-use rdma::qp_attr::{QpChange, QpState};
+use rdma::qp_attr::{QpAttrFlag, QpState};
 
 /// How long the device is left in peace after a restart has failed.
 const BETWEEN_TRIES: Delta = Delta::from_millis(500);
 
 impl KernelQp {
     /// Has the QP go on after a failure, with the requests that it has.
-    pub(in crate::verbs::qp) fn mend(&self, qkey: u32) {
-        self.sink.change(Event::Mended);
+    pub(in crate::verbs::qp) fn mend(&mut self, qkey: u32) {
+        self.sink.change(Transition::Mended);
         match self.restart(qkey) {
             Ok(()) => {}
             Err(ENODEV) => self.halt(qkey),
             Err(_) => {
                 fsleep(BETWEEN_TRIES);
-                qp_state::report(&self.sink, Event::Failure);
+                qp_state::change_and_defer(&self.sink, Transition::Failure);
             }
         }
     }
 
-    /// Logs the errors that polls have found, and tells whether there were any.
-    fn log_failed_datagrams(&self) -> bool {
-        let log = |Failure { code, .. }: &Failure| {
-            if self
-                .channel
-                .function
-                .failure_log
-                .allows(c"mana_rs: failed MADs")
-            {
-                dev_warn!(
-                    self.channel.device,
-                    "a datagram of the connection manager failed: {} ({:#x})\n",
-                    code.meaning().name,
-                    code.0
-                );
-            }
-        };
-        self.queues.take_failures().inspect(log).count() != 0
-    }
-
     fn restart(&self, qkey: u32) -> Result {
-        let send = |change: &QpChange| self.send(change, None, qkey);
-        let (is_explained, may_be_well) =
-            (self.log_failed_datagrams(), !self.queues.must_restart());
+        let (mut is_explained, may_be_well) = (false, !self.queues.must_restart());
+        for (code, _) in self.queues.take_failures() {
+            (self.channel).warn(fmt!(
+                "a datagram of the connection manager failed: {}",
+                code
+            ));
+            is_explained = true;
+        }
         if may_be_well {
             // What `ib_mad` sends after a failed send, which loses nothing if the device agrees.
-            match send(&QpChange::after_send_error()) {
+            let mut resume = Change::to(QpState::Rts, qkey);
+            resume.mask |= QpAttrFlag::CurState;
+            match self.send(&resume) {
                 Err(EPROTO) => {}
                 result => return result,
             }
         }
         self.queues.hold();
-        match send(&QpChange::to_state(QpState::Reset)) {
+        match self.send(&Change::to(QpState::Reset, qkey)) {
             // `mana_ib` would go on, too.
             Err(EPROTO) if may_be_well => {
                 self.queues.release();
@@ -74,7 +61,12 @@ impl KernelQp {
         let psn = self
             .queues
             .follow_hidden_reset(may_be_well && !is_explained)?;
-        QpChange::gsi_start(qkey, psn).iter().try_for_each(send)?;
+        // These are the changes with which `ib_mad` starts the QP.
+        let states = [QpState::Init, QpState::Rtr, QpState::Rts];
+        let [mut init, rtr, mut rts] = states.map(|state| Change::to(state, qkey));
+        init.mask |= QpAttrFlag::PkeyIndex | QpAttrFlag::Qkey;
+        (rts.mask, rts.attr.sq_psn) = (rts.mask | QpAttrFlag::SqPsn, psn);
+        [init, rtr, rts].iter().try_for_each(|it| self.send(it))?;
         self.queues.replay();
         Ok(())
     }

@@ -5,24 +5,30 @@
 use super::{
     channel::Channel,
     memory::{Held, Memory},
-    object::{Object, Regions},
+    object::{DmaRegions, Object},
+    page_list::{device_pages, Messages, Shape},
 };
 use crate::wire::{
-    region::{device_pages, AddPages, CreateRegion, DestroyRegion, Messages, Shape},
+    dma_region::{AddPages, CreateRegion, DestroyRegion},
     Handle, PAGE_SIZE,
 };
-use kernel::{prelude::*, sync::Arc};
-use rdma::umem::UserPages;
+use kernel::{
+    num::casts::{u32_as_usize, usize_as_u64},
+    prelude::*,
+    sizes::SZ_1M,
+    sync::{atomic::Relaxed, Arc},
+};
+use rdma::umem::UmemBlocks;
 
 /// Memory that the device knows by a handle. One create command can spend it.
-pub(crate) struct Region {
+pub(crate) struct DmaRegion {
     // The device touches memory only through an object, so this need not hold it.
     object: Object<DestroyRegion>,
     memory: Memory,
     pub(super) handle: Handle,
 }
 
-impl Region {
+impl DmaRegion {
     pub(super) fn new(channel: &Arc<Channel>, memory: Memory) -> Result<Self> {
         if !matches!(memory, Memory::Kernel(_)) {
             check_budget(channel)?;
@@ -32,15 +38,15 @@ impl Region {
             offset,
             page_size,
         };
-        let user = |pages: &UserPages| {
-            let shape = shape(pages.offset(), pages.page_size() as usize);
+        let user = |pages: &UmemBlocks| {
+            let shape = shape(pages.offset(), u32_as_usize(pages.page_size()));
             describe(channel, shape, pages.addresses())
         };
         let (object, handle) = match &memory {
             Memory::User(pages) => user(pages),
             Memory::Lent(loan) => user(loan.pages()),
             Memory::Kernel(ring) => {
-                let pages = device_pages(ring.size(), |at| ring.dma_address(at));
+                let pages = device_pages(ring.size(), |at| ring.at::<u8>(at).dma_address());
                 describe(channel, shape(0, PAGE_SIZE), pages)
             }
         }?;
@@ -54,19 +60,15 @@ impl Region {
 
 /// Refuses to pin more for processes once a failing device has cost a sixteenth of the RAM.
 fn check_budget(channel: &Channel) -> Result {
-    let (function, budget) = (&channel.function, kernel_ext::memory::total() as u64 / 16);
-    let kept = function.bytes_kept.get();
-    if kept <= budget {
+    let kept = channel.function.bytes_kept.load(Relaxed);
+    if kept <= usize_as_u64(kernel_ext::memory::total() / 16) {
         return Ok(());
     }
-    if function.failure_log.allows(c"mana_rs: refused pins") {
-        dev_warn!(
-            channel.device,
-            "{} MiB stay pinned for objects that the device may still have, so no more is pinned. \
-             Reload mana_rs to go on, or restart the VM to get them back\n",
-            kept >> 20
-        );
-    }
+    channel.warn(fmt!(
+        "{} MiB stay pinned for objects that the device may still have, so no more is pinned. \
+         Reload mana_rs to go on, or restart the VM to get them back",
+        kept / usize_as_u64(SZ_1M)
+    ));
     Err(ENOMEM)
 }
 
@@ -74,24 +76,24 @@ fn check_budget(channel: &Channel) -> Result {
 fn describe(
     channel: &Arc<Channel>,
     shape: Shape,
-    pages: impl ExactSizeIterator<Item = u64>,
+    pages: impl ExactSizeIterator<Item: Into<Option<u64>>>,
 ) -> Result<(Object<DestroyRegion>, Handle)> {
     let mut messages = Messages::new(pages, channel.device.max_request())?;
     let first = messages.first(shape)?;
     let (object, region) = Object::create(channel, (), (), || {
-        let reply = channel.exchange::<CreateRegion>(first.bytes, first.status)?;
+        let reply = channel.send_framed::<CreateRegion>(first.bytes, first.status)?;
         match reply.handle.checked()? {
             Handle::NONE => Err(EIO),
             region => Ok((DestroyRegion { region }, region)),
         }
     })?;
     while let Some(message) = messages.next(region)? {
-        channel.exchange::<AddPages>(message.bytes, message.status)?;
+        channel.send_framed::<AddPages>(message.bytes, message.status)?;
     }
     Ok((object, region))
 }
 
-impl Regions for Region {
+impl DmaRegions for DmaRegion {
     type Memory = Memory;
 
     fn spend(self) -> Memory {
@@ -100,7 +102,7 @@ impl Regions for Region {
     }
 }
 
-impl<R: Regions> Regions for Option<R> {
+impl<R: DmaRegions> DmaRegions for Option<R> {
     type Memory = Option<R::Memory>;
 
     fn spend(self) -> Self::Memory {
@@ -108,7 +110,7 @@ impl<R: Regions> Regions for Option<R> {
     }
 }
 
-impl<R: Regions, const N: usize> Regions for [R; N] {
+impl<R: DmaRegions, const N: usize> DmaRegions for [R; N] {
     type Memory = [R::Memory; N];
 
     fn spend(self) -> Self::Memory {

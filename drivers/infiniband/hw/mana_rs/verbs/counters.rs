@@ -2,12 +2,10 @@
 
 //! The counters of `rdma statistic`. Those of the hardware have the names that `mana_ib` gives them.
 
-use crate::{
-    device::Mana,
-    wire::adapter::{feature, PORT_COUNTERS},
-};
-use kernel::prelude::*;
-use rdma::counters::{Counter, Scope};
+use super::device::Mana;
+use crate::wire::adapter::{Feature, PORT_COUNTERS};
+use kernel::{prelude::*, sync::atomic::Relaxed};
+use rdma::{counters::Counter, hw_stats::HwStats};
 
 /// Makes a list that starts with the counters that the driver keeps for the whole PCI function.
 /// A port has them too, as `rdma statistic` shows only those of ports.
@@ -64,7 +62,7 @@ const PORT: &[Counter] = after_own![
 ];
 static_assert!(PORT.len() == OWN.len() + PORT_COUNTERS);
 
-/// In the order of `DeviceCounters::listed`.
+/// In the order of the device's reply.
 const DEVICE: &[Counter] = after_own![
     c"sent_cnps",
     c"received_ecns",
@@ -74,33 +72,33 @@ const DEVICE: &[Counter] = after_own![
     c"rate_inc_events",
 ];
 
-pub(crate) fn names(device: &Mana, scope: Scope) -> &'static [Counter] {
-    match scope {
-        Scope::Port if device.roce().is_ok() => PORT,
-        Scope::Device if device.caps.has(feature::DEVICE_COUNTERS) => DEVICE,
-        _ => OWN,
-    }
+/// Lists the counters of `device` as a whole, and those of each of its ports.
+pub(super) fn names(device: &Mana) -> [&'static [Counter]; 2] {
+    let whole = if device.caps.has(Feature::DeviceCounters) {
+        DEVICE
+    } else {
+        OWN
+    };
+    [whole, device.roce().map_or(OWN, |_| PORT)]
 }
 
-pub(crate) fn read(device: &Mana, scope: Scope, values: &mut [u64]) -> Result {
-    let (own, hardware) = values.split_at_mut_checked(OWN.len()).ok_or(EINVAL)?;
-    let function = &device.channel.function;
-    own.copy_from_slice(&[
-        function.events_delivered.get(),
-        function.events_unknown.get(),
-        function.commands_failed.get(),
-        function.bytes_kept.get(),
-    ]);
-    if hardware.is_empty() {
-        return Ok(());
+impl HwStats for Mana {
+    fn get_hw_stats(&self, port: u32, _index: usize, values: &mut [u64]) -> Result {
+        let (own, hardware) = values.split_at_mut_checked(OWN.len()).ok_or(EINVAL)?;
+        let it = &self.channel.function;
+        let counts = [
+            &it.events_delivered,
+            &it.events_unknown,
+            &it.commands_failed,
+            &it.bytes_kept,
+        ];
+        own.copy_from_slice(&counts.map(|count| count.load(Relaxed)));
+        let counts: &[u64] = match port {
+            _ if hardware.is_empty() => &[],
+            0 => &self.roce()?.adapter.device_counters()?,
+            _ => &self.roce()?.adapter.port_counters()?,
+        };
+        core::iter::zip(hardware, counts).for_each(|(place, count)| *place = *count);
+        Ok(())
     }
-    let adapter = &device.roce()?.adapter;
-    let counts: &[u64] = match scope {
-        Scope::Port => &adapter.port_counters()?,
-        Scope::Device => &adapter.device_counters()?.listed(),
-    };
-    for (place, count) in hardware.iter_mut().zip(counts) {
-        *place = *count;
-    }
-    Ok(())
 }

@@ -1,64 +1,41 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! DMA regions: lists of pages, which may take several messages.
+//! The page list of a DMA region, which may take several messages.
 
-use super::{Command, Created, Handle, Request, PAGE_SIZE, STATUS_MORE_ENTRIES};
+use crate::wire::{
+    dma_region::{AddPages, CreateRegion},
+    Command, Handle, Request, PAGE_SIZE, STATUS_MORE_ENTRIES,
+};
 use kernel::prelude::*;
-
-bodies! {
-    struct CreateRegion {
-        len: u64,
-        offset: u32,
-        /// The page size is 4 KiB shifted left by this.
-        page_order: u32,
-        pages: u32,
-        listed: u32,
-    }
-
-    struct AddPages {
-        region: Handle,
-        listed: u32,
-        reserved: u32,
-    }
-
-    struct DestroyRegion {
-        region: Handle,
-    }
-}
-
-commands! {
-    CreateRegion => Created { code: 25, to: Function, versions: (1, 1), bytes: (64, 40) }
-    AddPages => () { code: 26, to: Function, versions: (1, 1), bytes: (56, 32) }
-    DestroyRegion => () { code: 27, to: Function, versions: (1, 1), bytes: (48, 32) }
-}
+use zerocopy::FromZeros;
 
 const WORD: usize = size_of::<u64>();
 
 /// How a region's bytes lie in its pages.
 #[derive(Clone, Copy)]
-pub(crate) struct Shape {
-    pub(crate) len: usize,
+pub(super) struct Shape {
+    pub(super) len: usize,
     /// Where the first byte is in the first page.
-    pub(crate) offset: usize,
-    pub(crate) page_size: usize,
+    pub(super) offset: usize,
+    pub(super) page_size: usize,
 }
 
 /// One message of a region.
-pub(crate) struct Message<'a> {
-    pub(crate) bytes: &'a mut [u8],
+pub(super) struct Message<'a> {
+    pub(super) bytes: &'a mut [u8],
     /// What the device answers if all is well.
-    pub(crate) status: u32,
+    pub(super) status: u32,
 }
 
 /// Cuts the page list of a region into messages, in one buffer.
-pub(crate) struct Messages<I> {
+pub(super) struct Messages<I> {
     pages: I,
     buffer: KVec<u64>,
 }
 
-impl<I: ExactSizeIterator<Item = u64>> Messages<I> {
+impl<I: ExactSizeIterator<Item: Into<Option<u64>>>> Messages<I> {
     /// Prepares messages of at most `limit` bytes.
-    pub(crate) fn new(pages: I, limit: usize) -> Result<Self> {
+    pub(super) fn new(pages: I, limit: usize) -> Result<Self> {
         let header = size_of::<Request<CreateRegion>>() / WORD;
         let words = (limit.min(u16::MAX.into()) / WORD).min(pages.len().saturating_add(header));
         if words <= header {
@@ -69,7 +46,7 @@ impl<I: ExactSizeIterator<Item = u64>> Messages<I> {
     }
 
     /// Returns the message that makes the region.
-    pub(crate) fn first(&mut self, shape: Shape) -> Result<Message<'_>> {
+    pub(super) fn first(&mut self, shape: Shape) -> Result<Message<'_>> {
         let command = CreateRegion {
             len: shape.len.try_into()?,
             offset: shape.offset.try_into()?,
@@ -83,14 +60,15 @@ impl<I: ExactSizeIterator<Item = u64>> Messages<I> {
     }
 
     /// Returns a message with more pages for `region`, if any are left.
-    pub(crate) fn next(&mut self, region: Handle) -> Result<Option<Message<'_>>> {
+    pub(super) fn next(&mut self, region: Handle) -> Result<Option<Message<'_>>> {
         if self.pages.len() == 0 {
             return Ok(None);
         }
+        let zeroed = AddPages::new_zeroed();
         self.fill(|listed| AddPages {
             region,
             listed,
-            reserved: 0,
+            ..zeroed
         })
         .map(Some)
     }
@@ -99,31 +77,27 @@ impl<I: ExactSizeIterator<Item = u64>> Messages<I> {
         let (header, list) = self.buffer.split_at_mut(size_of::<Request<C>>() / WORD);
         let listed = list.len().min(self.pages.len());
         for place in &mut list[..listed] {
-            *place = self.pages.next().ok_or(EIO)?;
+            *place = self.pages.next().and_then(Into::into).ok_or(EIO)?;
         }
         let request = Request::new(&command(listed.try_into()?), 0, (listed * WORD).try_into()?);
         header.as_mut_bytes().copy_from_slice(request.as_bytes());
         let words = header.len() + listed;
         Ok(Message {
             bytes: self.buffer[..words].as_mut_bytes(),
-            status: if self.pages.len() == 0 {
-                0
-            } else {
-                STATUS_MORE_ENTRIES
-            },
+            status: STATUS_MORE_ENTRIES * u32::from(self.pages.len() != 0),
         })
     }
 }
 
 /// Lists the device's pages in `len` bytes, given the DMA address of each offset.
-pub(crate) fn device_pages(
+pub(super) fn device_pages(
     len: usize,
     address: impl Fn(usize) -> u64,
 ) -> impl ExactSizeIterator<Item = u64> {
     (0..len).step_by(PAGE_SIZE).map(address)
 }
 
-#[kunit_tests(mana_rs_wire_region)]
+#[kunit_tests(mana_rs_page_list)]
 mod tests {
     use super::*;
     use crate::{random::Random, wire::field};

@@ -5,9 +5,11 @@
 //! After a time-out, mana.ko overwrites a request that the device may have yet to read, and gives a
 //! late reply to the next caller. A command that followed could run twice, or get another's reply.
 
-use super::{channel::Channel, kept::Kept};
+use super::kept::Kept;
 use crate::wire::{vport::QueryPort, Missing, Reply, Request};
+use gdma::Device;
 use kernel::{
+    bits::bit_u32,
     prelude::*,
     time::{delay::fsleep, Delta, Msecs},
 };
@@ -20,13 +22,16 @@ const QUERIES: usize = 8;
 /// Time for a reply that is one too many to arrive while nobody waits, so that mana.ko drops it.
 const PAUSE: Delta = Delta::from_millis(50);
 
+/// What the log calls a command that this driver has not sent.
+pub(super) const ANOTHERS: &CStr = c"a command of mana.ko";
+
 /// Tells whether the device may or may not have carried out a command that failed with `error`.
 pub(crate) fn is_in_doubt(error: Error) -> bool {
     error == ETIMEDOUT || error == EIO
 }
 
 /// Whoever has this may send. It serves both devices of a function.
-pub(super) struct Link {
+pub(super) struct ChannelState {
     pub(super) buffer: gdma::ReplyBuffer,
     /// The code of the last command that timed out, whose reply may be later than the queries'.
     pub(super) overdue: Option<u32>,
@@ -36,7 +41,7 @@ pub(super) struct Link {
     activity: u32,
 }
 
-impl Link {
+impl ChannelState {
     pub(super) fn new() -> Result<Self> {
         Ok(Self {
             buffer: gdma::ReplyBuffer::new()?,
@@ -44,52 +49,41 @@ impl Link {
             kept: Kept::default(),
             timeout: DEFAULT_TIMEOUT,
             // mana.ko counts its own from 1.
-            activity: 1 << 31,
+            activity: bit_u32(31),
         })
     }
-}
 
-impl Channel {
     /// Runs `send`, which sends the command `name`, with the channel in step before and after.
     pub(super) fn run<T>(
-        &self,
+        &mut self,
+        device: &Device,
         name: &CStr,
-        send: impl FnOnce(&mut Link) -> Result<T>,
+        send: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        let link = &mut *self.function.link.lock();
-        match self.device.timeout() {
-            _ if link.kept.is_reset => return Err(ENODEV),
-            Some(timeout) => link.timeout = link.timeout.max(timeout),
-            None => self.recover(link, c"a command of mana.ko")?,
+        match device.timeout() {
+            _ if self.kept.is_reset => return Err(ENODEV),
+            Some(timeout) => self.timeout = self.timeout.max(timeout),
+            None => self.recover(device, ANOTHERS)?,
         }
-        let result = send(link);
+        let result = send(self);
         match result {
-            Err(error) if is_in_doubt(error) => self.recover(link, name).and(result),
+            Err(error) if is_in_doubt(error) => self.recover(device, name).and(result),
             // It had queued behind a command of mana.ko's that timed out.
-            _ if self.device.timeout().is_none() => self.recover(link, name).and(Err(EIO)),
+            _ if device.timeout().is_none() => self.recover(device, name).and(Err(EIO)),
             _ => result,
         }
     }
 
-    /// Recovers from a time-out that mana.ko has had, if any.
-    pub(super) fn check(&self) {
-        let _ = self.run(c"a command of mana.ko", |_| Ok(()));
-    }
-
     /// Sends a harmless query until two in a row get their own replies, or else resets the function.
-    fn recover(&self, link: &mut Link, name: &CStr) -> Result {
-        let (device, mut matches) = (&self.device, 0);
-        let wait = || device.set_timeout(QUERY_TIMEOUT).is_ok();
-        for _ in (0..QUERIES).take_while(|_| wait()) {
-            matches = if self.query(link) { matches + 1 } else { 0 };
+    fn recover(&mut self, device: &Device, name: &CStr) -> Result {
+        let (wait, mut matches) = (|timeout| device.set_timeout(timeout).is_ok(), 0);
+        for _ in (0..QUERIES).take_while(|_| wait(QUERY_TIMEOUT)) {
+            matches = if self.query(device) { matches + 1 } else { 0 };
             // mana.ko resets the function if its own periodic query times out.
-            wait();
+            wait(QUERY_TIMEOUT);
             fsleep(PAUSE);
             device.forget_replies();
-            if matches >= 2
-                && device.timeout().is_some()
-                && device.set_timeout(link.timeout).is_ok()
-            {
+            if matches >= 2 && device.timeout().is_some() && wait(self.timeout) {
                 dev_warn!(
                     device,
                     "{name} got no proper reply, but the device works again: \
@@ -98,33 +92,28 @@ impl Channel {
                 return Ok(());
             }
         }
-        self.give_up(link, c"the device does not answer");
+        self.reset(device, c"the device does not answer");
         Err(ENODEV)
     }
 
     /// Only the replies to Ethernet commands are known to repeat the activity id.
-    fn query(&self, link: &mut Link) -> bool {
-        let device = &self.device;
-        link.activity = link.activity.wrapping_add(1);
+    fn query(&mut self, device: &Device) -> bool {
+        self.activity = self.activity.wrapping_add(1);
         let request = Request::new(&QueryPort { index: 0 }, device.ethernet_id(), 0);
-        let request = request.with_activity(link.activity);
+        let request = request.with_activity(self.activity);
         let mut reply = Reply::<[u64; 4]>::blank(Missing::Zero);
-        let sent = device.send(request.as_bytes(), reply.as_mut_bytes(), &mut link.buffer);
-        sent != Err(ETIMEDOUT) && { reply.header.activity } == link.activity
+        let sent = device.send(request.as_bytes(), reply.as_mut_bytes(), &mut self.buffer);
+        sent != Err(ETIMEDOUT) && { reply.header.activity } == self.activity
     }
 
     /// Stops the device by force, as the last resort. mana.ko then adds both devices anew.
-    pub(crate) fn reset(&self, reason: &CStr) {
-        self.give_up(&mut self.function.link.lock(), reason);
-    }
-
-    fn give_up(&self, link: &mut Link, reason: &CStr) {
-        if !core::mem::replace(&mut link.kept.is_reset, true) {
+    pub(super) fn reset(&mut self, device: &Device, reason: &CStr) {
+        if !core::mem::replace(&mut self.kept.is_reset, true) {
             dev_err!(
-                self.device,
+                device,
                 "{reason}, so it is reset: open it again in 10 s, or else reload mana.ko\n"
             );
-            self.device.reset_function();
+            device.reset_function();
         }
     }
 }

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/cpumask.h>
+#include <net/netlink.h>
 #include <rdma/ib_addr.h>
 #include <rdma/ib_cache.h>
 #include <rdma/ib_mad.h>
@@ -38,9 +40,15 @@ int shim_ib_no_udata_io(struct ib_udata *udata)
 	return ib_no_udata_io(udata);
 }
 
-struct uverbs_attr_bundle_hdr *shim_rdma_udata_to_bundle_hdr(struct ib_udata *udata)
+struct ib_ucontext *shim_rdma_udata_to_context(struct ib_udata *udata)
 {
-	return &rdma_udata_to_uverbs_attr_bundle(udata)->hdr;
+	return rdma_udata_to_uverbs_attr_bundle(udata)->context;
+}
+
+bool shim_rdma_udata_is_system_call(struct ib_udata *udata)
+{
+	return rdma_udata_to_uverbs_attr_bundle(udata)->method_elm ||
+	       rdma_udata_to_uverbs_attr_bundle(udata)->ucore.inbuf;
 }
 
 struct ib_udata *shim_uverbs_driver_udata(struct uverbs_attr_bundle *attrs)
@@ -70,7 +78,39 @@ void shim_rdma_umem_block_iter_start(struct ib_block_iter *iter, struct ib_umem 
 	__rdma_umem_block_iter_start(iter, umem, pgsz);
 }
 
-bool shim_ib_uobject_is_unlisted(const struct ib_uobject *uobject)
+bool shim_ib_mr_is_unlisted(const struct ib_mr *mr)
 {
-	return list_empty(&uobject->list);
+	return list_empty(&mr->uobject->list);
 }
+
+pgprot_t shim_pgprot_writecombine(struct vm_area_struct *vma)
+{
+	return pgprot_writecombine(vma->vm_page_prot);
+}
+
+unsigned int shim_num_online_cpus(void)
+{
+	return num_online_cpus();
+}
+
+struct nlattr *shim_nla_nest_start_driver(struct sk_buff *skb)
+{
+	return nla_nest_start_noflag(skb, RDMA_NLDEV_ATTR_DRIVER);
+}
+
+void shim_nla_nest_end(struct sk_buff *skb, struct nlattr *start)
+{
+	nla_nest_end(skb, start);
+}
+
+void shim_nla_nest_cancel(struct sk_buff *skb, struct nlattr *start)
+{
+	nla_nest_cancel(skb, start);
+}
+
+#ifdef CONFIG_KUNIT
+bool shim_may_sleep(void)
+{
+	return !irqs_disabled() && !rcu_preempt_depth();
+}
+#endif
