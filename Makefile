@@ -37,7 +37,7 @@ run: ## set everything up, boot a guest and show the driver at work
 
 test: ## set everything up, and run the linters and all tests; ARCH=arm64 tests that instead
 	$(if $(filter-out x86 x86_64 arm64,$(ARCH)),$(error ARCH is x86_64 or arm64, not $(ARCH)))
-	@scripts/test $(if $(filter arm64,$(ARCH)),arm64-kunit arm64)
+	@scripts/test $(if $(filter arm64,$(ARCH)),arm64)
 
 test-devices: ## run the programs, DPDK, NVMe and NFS on every profile of the device
 	@scripts/test devices

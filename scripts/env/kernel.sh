@@ -10,15 +10,10 @@ kmake() {
 	make -C /linux O=/kernel/build -j"$(nproc)" "$@"
 }
 
-# Debian's headers lack the Rust crate metadata, so it is made again from the same source and config.
 stock() {
-	local release headers
+	local release
 	release=$(cat /opt/linux/release)
-	headers=/opt/linux/usr/src/linux-headers-$release
-	cp "$headers/.config" /kernel/build
-	kmake KERNELRELEASE="$release" olddefconfig modules_prepare
-	grep -qx CONFIG_RUST=y /kernel/build/.config
-	cp "$headers/Module.symvers" /kernel/build
+	KSRC=/linux MAKEFLAGS=-j$(nproc) scripts/kernel-tree "/opt/linux/usr/src/linux-headers-$release" /kernel
 	cp -r "/opt/linux/usr/lib/modules/$release" /kernel/modules
 	mv /kernel/modules/vmlinuz /kernel
 	# An emulated CPU is slow to unpack them.
@@ -30,6 +25,7 @@ stock() {
 debug() {
 	local wanted=/tmp/wanted
 	export ARCH=$1 LLVM=1
+	mkdir /kernel/build
 	debug_options "$1" >$wanted
 	kmake tinyconfig
 	/linux/scripts/kconfig/merge_config.sh -m -O /kernel/build /kernel/build/.config $wanted
@@ -43,7 +39,6 @@ debug() {
 	cp /kernel/build/include/config/kernel.release /kernel/release
 }
 
-mkdir /kernel/build
 case $1 in
 stock) stock ;;
 debug) debug x86 bzImage ;;

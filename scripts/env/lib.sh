@@ -20,20 +20,20 @@ entry() {
 
 inputs() {
 	case $1 in
-	build-root) echo "$SERIES" && packages build && recipe roots && recipe fetch-linux ;;
+	build-root) echo "$SERIES" && packages build && recipe env/roots.sh && recipe env/fetch-linux.sh ;;
 	cross-root) inputs build-root && packages cross ;;
-	guest-root | arm64-root) packages guest && recipe roots ;;
-	debian-root) inputs source && packages debian && dependencies && recipe roots ;;
+	guest-root | arm64-root) packages guest && recipe env/roots.sh ;;
+	debian-root) inputs source && packages debian && dependencies && recipe env/roots.sh ;;
 	python-linters) packages python && pip3 --version ;;
 	source) cat "$(entry build-root)/opt/linux/versions" ;;
-	stock-kernel) inputs source && recipe kernel ;;
-	debug-kernel) inputs stock-kernel && debug_options x86 ;;
-	arm64-kernel) inputs stock-kernel && debug_options arm64 ;;
+	stock-kernel) inputs source && recipe env/kernel.sh && recipe kernel-tree ;;
+	debug-kernel) inputs source && recipe env/kernel.sh && debug_options x86 ;;
+	arm64-kernel) inputs source && recipe env/kernel.sh && debug_options arm64 ;;
 	esac
 }
 
 recipe() {
-	grep -v '^\s*#' "$TOP/scripts/env/$1.sh"
+	grep -v '^\s*#' "$TOP/scripts/$1"
 }
 
 debug_options() {
@@ -41,13 +41,21 @@ debug_options() {
 }
 
 packages() {
-	grep -v '^#' "$TOP/scripts/env/$1.packages" | xargs -n1 | sort
+	grep -v '^#' "$TOP/scripts/env/$1.packages" | xargs -n1 | LC_ALL=C sort
 }
 
-# Prints "suite NAME" and "case NAME" for each KUnit suite and test in the sources.
-kunit_tests() {
-	find "$TOP"/{drivers,rust} -name '*.rs' -exec sed -En \
-		-e 's/^#\[kunit_tests\((\w+)\)\]/suite \1/p' -e '/#\[test\]/{n;s/.*fn (\w+).*/case \1/p}' {} +
+# Starts a KTAP document of $1 results.
+tap_plan() {
+	tap_count=0 tap_failed=0
+	printf 'KTAP version 1\n1..%d\n' "$1"
+}
+
+# tap NAME COMMAND...: prints a result for COMMAND, which stops at its first error.
+tap() {
+	local verdict=ok
+	("${@:2}") <&0 &
+	wait $! || verdict='not ok' tap_failed=$((tap_failed + 1))
+	echo "$verdict $((++tap_count)) $1"
 }
 
 dependencies() {

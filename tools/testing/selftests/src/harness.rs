@@ -16,6 +16,9 @@ use std::{fmt::Display, panic::Location, process::ExitCode};
 /// A line of a test's output that starts like this is shown even if the test passes.
 pub const NOTE: &str = "note: ";
 
+/// One that starts like this is a line of the TAP of its subtests.
+pub const SUBTESTS: &str = "tap: ";
+
 /// The result of a test, or of a part of one.
 pub type Outcome<T = ()> = Result<T, Failure>;
 
@@ -142,7 +145,7 @@ impl Arguments {
     }
 }
 
-/// The `main` of a program of tests. Its last line is `N passed, N failed`.
+/// The `main` of a program of tests. It prints KTAP.
 pub fn main(tests: &[Test]) -> ExitCode {
     let arguments = Arguments::parse();
     let runs = arguments.select(tests);
@@ -152,11 +155,12 @@ pub fn main(tests: &[Test]) -> ExitCode {
     }
     let mut runner = Runner::new(arguments.verbose);
     // A list of tests in a script must not shrink unnoticed when one is renamed.
-    for filter in &arguments.only {
-        if !tests.iter().any(|test| test.name().contains(filter)) {
-            println!("FAIL --only={filter} names no test");
-            runner.failed += 1;
-        }
+    let names_none = |filter: &&String| !tests.iter().any(|test| test.name().contains(*filter));
+    let stale = Vec::from_iter(arguments.only.iter().filter(names_none));
+    let count = stale.len() + runs.len() + usize::from(!runs.is_empty());
+    println!("KTAP version 1\n1..{count}");
+    for filter in stale {
+        runner.check(&format!("--only={filter} names a test"), |_| false);
     }
     for (driver, name, test) in &runs {
         runner.check(name, |runner| runner.run(*driver, test));
@@ -167,7 +171,11 @@ pub fn main(tests: &[Test]) -> ExitCode {
             Runner::finish,
         );
     }
-    println!("{} passed, {} failed", runner.passed, runner.failed);
+    println!(
+        "# {} passed, {} failed",
+        runner.count - runner.failed,
+        runner.failed
+    );
     ExitCode::from(u8::from(runner.failed > 0))
 }
 
@@ -202,7 +210,7 @@ fn port_claims() -> u64 {
 struct Runner {
     verbose: bool,
     debug: bool,
-    passed: usize,
+    count: usize,
     failed: usize,
     /// A process would not die, so no later result would mean anything.
     wedged: bool,
@@ -224,7 +232,7 @@ impl Runner {
         Self {
             verbose,
             debug: machine::is_debug_kernel(),
-            passed: 0,
+            count: 0,
             failed: 0,
             wedged: false,
             log: KernelLog::since_boot(),
@@ -239,8 +247,10 @@ impl Runner {
 
     /// Reports on `step`, which also fails if the model or the kernel complains meanwhile.
     fn check(&mut self, name: &str, step: impl FnOnce(&mut Self) -> bool) {
+        self.count += 1;
+        let number = self.count;
         if self.wedged {
-            println!("FAIL {name} (not run: an earlier process cannot be killed)");
+            println!("not ok {number} {name} # an earlier process cannot be killed");
             self.failed += 1;
             return;
         }
@@ -266,19 +276,19 @@ impl Runner {
             details += &format!("kernel: {line}\n");
         }
 
-        let verdict = if passed { "ok  " } else { "FAIL" };
-        println!("{verdict} {name} ({:.1} s)", start.elapsed().as_secs_f32());
-        for line in details
-            .lines()
-            .filter(|it| !passed || self.verbose || it.starts_with(NOTE))
-        {
-            println!("     {line}");
+        for line in details.lines() {
+            match line.strip_prefix(SUBTESTS) {
+                Some(line) => println!("    {line}"),
+                None if !passed || self.verbose || line.starts_with(NOTE) => println!("# {line}"),
+                None => {}
+            }
         }
-        *if passed {
-            &mut self.passed
-        } else {
-            &mut self.failed
-        } += 1;
+        let (verdict, seconds) = (
+            if passed { "ok" } else { "not ok" },
+            start.elapsed().as_secs_f32(),
+        );
+        println!("{verdict} {number} {name} # {seconds:.1} s");
+        self.failed += usize::from(!passed);
     }
 
     fn run(&mut self, driver: Driver, test: &Test) -> bool {
@@ -304,8 +314,11 @@ impl Runner {
             expect_ledgers(Adapter::objects, &idle);
             if port_claims() != claims {
                 // A port's EQs outlast its QPs. The next test must not see them go.
-                std::thread::sleep(Duration::from_millis(600));
-                Adapter::wait_until_quiet(&Adapter::all(), Duration::from_millis(200));
+                for adapter in Adapter::all() {
+                    adapter
+                        .rebind(Function::Ethernet)
+                        .expect("the driver binds again");
+                }
             }
         });
         if !clean {

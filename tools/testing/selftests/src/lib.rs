@@ -15,6 +15,7 @@ pub mod harness;
 pub mod kverbs;
 pub mod machine;
 mod pages;
+pub mod perftest;
 pub mod process;
 pub mod uverbs;
 pub mod verbs;

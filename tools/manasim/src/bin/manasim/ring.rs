@@ -72,7 +72,7 @@ impl WorkQueue {
     /// Takes a doorbell's position.
     pub fn ring(&mut self, position: u32) -> Result<(), String> {
         let room = self.size - self.producer.wrapping_sub(self.consumer);
-        if position % BASIC_UNIT != 0 || position.wrapping_sub(self.producer) > room {
+        if !position.is_multiple_of(BASIC_UNIT) || position.wrapping_sub(self.producer) > room {
             let from = self.producer;
             return Err(format!(
                 "position {position} follows {from}, with {room} bytes free"

@@ -132,10 +132,10 @@ impl Function {
     }
 
     pub(super) fn abandon_eq(&mut self, id: u32) {
-        if let Some(&handle) = self.objects.eqs.get(&id) {
-            if self.remove_eq(handle).is_err() {
-                self.ledger.strand(handle);
-            }
+        if let Some(&handle) = self.objects.eqs.get(&id)
+            && self.remove_eq(handle).is_err()
+        {
+            self.ledger.strand(handle);
         }
     }
 

@@ -86,7 +86,9 @@ impl Qp {
 
     fn register(&self, core: &mut Core, wqe: &Wqe) -> Result<(), u32> {
         let size = wqe.length() as usize;
-        if !(DESCRIPTOR_SIZE..=PAGE_SIZE as usize).contains(&size) || size % DESCRIPTOR_SIZE != 0 {
+        if !(DESCRIPTOR_SIZE..=PAGE_SIZE as usize).contains(&size)
+            || !size.is_multiple_of(DESCRIPTOR_SIZE)
+        {
             return Err(self.blame(core, format!("a page list and descriptor of {size} bytes")));
         }
         let payload = self.fetch(core, &wqe.sges)?;

@@ -83,7 +83,7 @@ fn ids_out_of_range_from_the_device_are_errors() -> Outcome {
         for value in [0xff_ffff, 1 << 31, u32::MAX - 1] {
             let before = ADAPTER.objects();
             ADAPTER.sim.forge(id, value).expect("the model answers");
-            assert!(verb().is_err(), "{what} took the id {value:#x}");
+            assert_eq!(verb(), Err(Errno::EPROTO), "{what}, with the id {value:#x}");
             assert_eq!(ADAPTER.objects(), before, "{what}, after the id {value:#x}");
         }
     };

@@ -15,6 +15,7 @@ mod gids;
 mod hardware;
 mod input;
 mod interrupts;
+mod kunit;
 mod kverbs;
 mod leniency;
 mod lifecycle;
@@ -28,6 +29,7 @@ mod traffic;
 
 fn main() -> std::process::ExitCode {
     let groups = [
+        kunit::TESTS,
         lifecycle::TESTS,
         attributes::TESTS,
         events::TESTS,

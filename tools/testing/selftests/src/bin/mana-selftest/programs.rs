@@ -5,6 +5,7 @@
 use crate::fixtures::ADAPTER;
 use selftests::harness::{Kernels, Outcome, Test};
 use selftests::machine::*;
+use selftests::perftest::{self, PORT};
 use selftests::process::{Program, run};
 use selftests::{test, verbs::Context, wait_for};
 use std::{env::consts::ARCH, net::IpAddr};
@@ -72,9 +73,6 @@ fn on_one_adapter_and_between_two(session: impl Fn(&Host) -> Outcome) -> Outcome
     assert_ne!(far_qps(), before, "the second adapter took no part");
     Ok(())
 }
-
-/// The port on which the pingpong and perftest swap addresses.
-const PORT: u16 = 18515;
 
 fn pingpong(host: &Host, command: &str) -> Outcome {
     let line = |host: &Host| {
@@ -189,22 +187,14 @@ fn start_perftest(host: &Host, line: &str) -> Outcome<[Program; 2]> {
             "{pin} {line} -F --bind_source_ip {address} {device}"
         ))
     };
-    let mut server = Program::start(&line_for(host)?);
-    match has_manager {
-        true => wait_for_cm_listener(&mut server),
-        false => wait_for_tcp_listener(&mut server, PORT),
-    }
-    let client = Program::start(&format!("{} {}", line_for(&CLIENT)?, host.addresses[0]));
-    Ok([server, client])
+    let client = format!("{} {}", line_for(&CLIENT)?, host.addresses[0]);
+    Ok(perftest::start(&line_for(host)?, &client))
 }
 
 /// Runs one of perftest's programs, and returns the sizes that it reports on.
 fn perftest(host: &Host, line: &str) -> Outcome<Vec<u32>> {
-    let [server, client] = start_perftest(host, line)?;
-    let output = client.finish();
-    server.finish();
-    let first_number = |line: &str| line.split_whitespace().next()?.parse().ok();
-    Ok(output.lines().filter_map(first_number).collect())
+    let rows = perftest::results(start_perftest(host, line)?);
+    Ok(rows.into_iter().map(|(size, _)| size).collect())
 }
 
 /// Runs each program once, with its default queues.

@@ -12,8 +12,21 @@ pub const TESTS: &[Test] = &[test!(the_suite_passes_wherever_it_does_with_c)
     .on(Kernels::Stock)
     .within_minutes(20)];
 
-/// Its table explains each failure. A row starts with a test's name and a part of its error.
-const MANUAL: &str = include_str!("../../../../../../Documentation/pyverbs.rst");
+/// The failures that the C driver has too, as parts of their names and of their errors.
+const EXPECTED: [(&str, &str); 8] = [
+    // libmana has no `query_qp`.
+    ("test_qp.", "Failed to query QP"),
+    ("_rereg_", "Failed to query QP"),
+    // It makes a raw packet QP only on a parent domain, as DPDK asks for one.
+    ("raw_qp", "Failed to create QP"),
+    ("FlowTest", "Failed to create QP"),
+    ("RSSTrafficTest", "Failed to create QP"),
+    // It cannot bind a memory window.
+    ("MWTest", "Failed to Bind MW"),
+    ("MWTest.test_mw_type2", "Failed to post send"),
+    // This expects EINVAL for a CQ above `max_cqe`, which is for the device to judge.
+    ("CQAPITest.test_create_cq_bad_flow", "AssertionError"),
+];
 
 /// Each test's verdict and the reason for it, by name.
 type Results = BTreeMap<String, (String, String)>;
@@ -48,15 +61,6 @@ fn with_verdict<'a>(results: &'a Results, verdict: &str) -> BTreeSet<&'a str> {
         .collect()
 }
 
-/// The rows of the manual's table, as the first two literals of each.
-fn explained() -> Vec<(&'static str, &'static str)> {
-    let rows = MANUAL
-        .split("\n   * - ``")
-        .skip(1)
-        .map(|row| row.split("``").collect::<Vec<_>>());
-    rows.map(|literals| (literals[0], literals[2])).collect()
-}
-
 /// The tests that draw a number of SGEs from 1 to half of `max_sge`, on a device where that is 1.
 fn cannot_draw_their_input(results: &Results) -> Outcome<Vec<String>> {
     let names = results
@@ -89,7 +93,7 @@ fn the_suite_passes_wherever_it_does_with_c() -> Outcome {
         .collect();
     assert!(lost.is_empty(), "these pass only with C: {lost:#?}");
 
-    let (failures, rows) = (with_verdict(&ours, "failed"), explained());
+    let (failures, rows) = (with_verdict(&ours, "failed"), EXPECTED);
     let fits = |name: &str, (test, error): (&str, &str)| {
         name.contains(test) && ours[name].1.contains(error)
     };
@@ -104,7 +108,7 @@ fn the_suite_passes_wherever_it_does_with_c() -> Outcome {
         .collect();
     assert!(
         unexplained.is_empty() && stale.is_empty(),
-        "not in the manual: {unexplained:#?}\nstale: {stale:#?}"
+        "not expected: {unexplained:#?}\nstale: {stale:#?}"
     );
     Ok(())
 }

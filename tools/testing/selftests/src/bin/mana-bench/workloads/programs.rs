@@ -7,6 +7,7 @@ use crate::plan::{Row, Target, Workload};
 use crate::reading::{Reading, wait_until_quiet};
 use selftests::harness::Outcome;
 use selftests::machine::{ADDRESS, wait_for_cm_listener};
+use selftests::perftest;
 use selftests::process::{Program, run};
 use std::time::Duration;
 
@@ -24,15 +25,11 @@ pub fn workloads() -> Vec<Workload> {
 fn perftest(command: &str, size: usize, microseconds: fn(f64) -> f64) -> Outcome<Reading> {
     let line = format!("{command} -s {size} -F -R -d {}", ADAPTER.rdma_device());
     Reading::of(|watch| {
-        let mut server = Program::start(&line);
-        wait_for_cm_listener(&mut server);
-        let output = run(&format!("{line} {ADDRESS}"));
-        server.finish();
-        let result = output.lines().find_map(|line| {
-            let mut cells = line.split_whitespace();
-            (cells.next()?.parse() == Ok(size)).then(|| cells.nth(3)?.parse().ok())?
-        });
-        let result = result.ok_or_else(|| format!("no result in\n{output}"))?;
+        let rows = perftest::results(perftest::start(&line, &format!("{line} {ADDRESS}")));
+        let result = *rows
+            .first()
+            .and_then(|(_, figures)| figures.get(3))
+            .ok_or("there is no result")?;
         watch.note(Duration::from_secs_f64(microseconds(result) / 1e6));
         wait_until_quiet();
         Ok(())

@@ -201,7 +201,12 @@ impl Call {
     pub fn words(&self) -> Vec<Word> {
         let parts = self.inputs.iter().enumerate();
         let words = parts.flat_map(|(part, (_, bytes))| {
-            let words = bytes.chunks_exact(4).map(u32::parse).enumerate();
+            let words = bytes
+                .as_chunks::<4>()
+                .0
+                .iter()
+                .map(|it| u32::parse(it))
+                .enumerate();
             words.map(move |(index, value)| Word {
                 part,
                 offset: 4 * index,
@@ -239,7 +244,12 @@ impl Call {
     /// The handle that a call to destroy names. A `write` call has it in word `word`.
     pub fn named_handle(&self, word: usize) -> Option<u32> {
         match self.route {
-            Route::Write(_) => self.inputs[0].1.chunks_exact(4).nth(word).map(u32::parse),
+            Route::Write(_) => self.inputs[0]
+                .1
+                .as_chunks::<4>()
+                .0
+                .get(word)
+                .map(|it| u32::parse(it)),
             Route::Method { .. } => Some(self.handles[0].1),
         }
     }

@@ -102,6 +102,13 @@ fn each_operation_moves_its_bytes_at_each_size() -> Outcome {
             assert!(both.iter().all(|it| *it == expected), "{request:x?}");
         }
     }
+    // NFS would parse as many bytes as the completion says, whatever its opcode.
+    peer.receive(&[Request::message(Pieces::at(3, 8))])?;
+    complete(
+        qp,
+        Request::write(Pieces::at(5, 100), remote).with_immediate(IMMEDIATE),
+    );
+    assert_eq!(peer.receive_cq.next().length, 8);
     assert_idle(peer);
     Ok(())
 }

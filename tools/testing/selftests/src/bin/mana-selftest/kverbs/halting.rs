@@ -104,7 +104,7 @@ fn a_flush_has_a_thread_in_reserve() -> Outcome {
     let lines = trace.lines();
     let ours = lines
         .iter()
-        .filter(|line| line.contains("[mana_rs]") && line.contains("Sink"));
+        .filter(|line| line.contains("[mana_rs]") && line.contains("sink"));
     let queues: Vec<_> = ours
         .filter_map(|line| Trace::field(line, "workqueue"))
         .collect();

@@ -88,6 +88,15 @@ fn each_reply_may_be_short() -> Outcome {
 
     let victims = verbs::sweep(Trouble::Command(Fault::Short(HEADER - 1)))?;
     println!("{NOTE}{} commands in verbs", victims.len());
+    let missed = headers
+        .map(|it| it.0)
+        .into_iter()
+        .filter(|it| !victims.contains(&it.to_string()));
+    assert_eq!(
+        Vec::from_iter(missed),
+        ["get_adapter_cap"],
+        "only a probe sends that"
+    );
     reset_function(ADAPTER);
     Ok(())
 }

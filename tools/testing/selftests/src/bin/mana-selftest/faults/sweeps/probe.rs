@@ -22,7 +22,7 @@ impl Unbound {
     pub fn each(mut sweep: impl FnMut(&Self) -> Outcome) -> Outcome {
         Function::BOTH.into_iter().for_each(|it| ADAPTER.unbind(it));
         for function in Function::BOTH {
-            let path = "/sys/bus/auxiliary/drivers/mana_rs/bind";
+            let path = "/sys/bus/auxiliary/drivers/mana_rs.mana_rs/bind";
             sweep(&Self {
                 function,
                 name: ADAPTER.auxiliary_device(function).ok_or("no such device")?,
