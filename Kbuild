@@ -30,7 +30,7 @@ $(foreach object,$(abstractions),$(eval $(call shims,$(object))))
 always-y += $(call documentation,$(abstractions))
 
 $(obj)/$(rdma) $(obj)/$(rdma:.o=.doc): private rust_allowed_features := \
-	arbitrary_self_types,cfi_encoding
+	arbitrary_self_types,cfi_encoding,used_with_arg
 
 # Our header gives the ABI types, and the kernel's header gives the assertions on their layout.
 $(eval $(call generate,$(abi),abi.rs,include/uapi/rdma/mana-abi.h,rust/uapi/parameters))

@@ -189,11 +189,9 @@ mod tests {
     #[test]
     fn a_value_is_dropped_only_while_its_device_is_bound() -> Result {
         let faux = kernel::faux::Registration::new(c"rust_ext_bound_device", None)?;
-        let device: &Device = faux.as_ref();
-        // SAFETY: A faux device is bound while it is registered.
-        let device = unsafe { device.as_bound() };
+        let device: &kernel::faux::Device<Bound> = faux.as_ref();
         // SAFETY: `binding` is dropped before `faux`.
-        let binding = unsafe { Binding::new(device) }?;
+        let binding = unsafe { Binding::new(device.as_ref()) }?;
         let [early, late] = [Arc::new(0, GFP_KERNEL)?, Arc::new(0, GFP_KERNEL)?];
         let [first, second] = [&early, &late].map(|it| binding.proof().attach(it.clone()));
         drop((first, binding, second));

@@ -220,6 +220,6 @@ mod tests {
     #[test]
     fn a_message_must_have_room_for_a_page() {
         assert!(Messages::new([1].into_iter(), 71).is_err());
-        assert!(Messages::new([].into_iter(), LIMIT).is_err());
+        assert!(Messages::new([0u64; 0].into_iter(), LIMIT).is_err());
     }
 }
