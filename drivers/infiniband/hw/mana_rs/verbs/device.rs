@@ -57,7 +57,7 @@ pub(crate) struct Mana {
     pub(super) role: Role,
     pub(super) caps: Caps,
     /// How many of the function's ports it has, from the first on.
-    pub(super) ports: usize,
+    pub(super) port_count: usize,
     pub(super) channel: Arc<Channel>,
 }
 
@@ -89,7 +89,7 @@ impl Mana {
         Ok(Self {
             role,
             caps,
-            ports,
+            port_count: ports,
             channel,
         })
     }
@@ -108,10 +108,13 @@ impl Mana {
         }
     }
 
+    pub(super) fn ports(&self) -> impl Iterator<Item = gdma::Port<'_>> {
+        self.channel.device.ports().take(self.port_count)
+    }
+
     /// Returns port `number`, counted from 1.
     pub(super) fn port(&self, number: u32) -> Result<gdma::Port<'_>> {
-        let mut ports = self.channel.device.ports().take(self.ports);
-        ports
+        self.ports()
             .nth(u32_as_usize(number).wrapping_sub(1))
             .ok_or(EINVAL)
     }

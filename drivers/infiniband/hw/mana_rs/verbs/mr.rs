@@ -91,7 +91,10 @@ impl rdma::mw::Mw<Mana> for Mr {
 
 impl rdma::dm::Dm<Mana> for Arc<Dm> {
     fn alloc(device: &Mana, attr: &DmAllocAttr, _user: &User<'_>) -> Result<Self> {
-        (attr.length != 0).then(|| device.roce()).ok_or(EINVAL)??;
+        if attr.length == 0 {
+            return Err(EINVAL);
+        }
+        device.roce()?;
         Dm::new(&device.channel, attr.length, attr.alignment)
     }
 }

@@ -44,7 +44,7 @@ pub(crate) fn register<M: ModuleMetadata>(mana: Mana) -> Result<Registration<Man
         name: if is_roce { "mana" } else { "manae" },
         node_guid: guid(&device, device.kind())?,
         num_comp_vectors: device.completion_vectors(),
-        ports: mana.ports.try_into()?,
+        ports: mana.port_count.try_into()?,
         counters: counters::names(&mana),
     };
     Registration::new::<M>(device.function(), config, mana, |ops| {

@@ -63,7 +63,7 @@ pub(crate) struct PortWatcher(pub(crate) Registration<Mana>);
 
 impl NetListener for PortWatcher {
     fn notify(&self, netdev: &NetDevice, event: NetEvent) {
-        let mut ports = (1..).zip(self.0.channel.device.ports().take(self.0.ports));
+        let mut ports = (1..).zip(self.0.ports());
         let Some((number, _)) = ports.find(|(_, it)| core::ptr::eq(it.netdev(), netdev)) else {
             return;
         };

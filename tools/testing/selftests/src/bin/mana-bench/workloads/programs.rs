@@ -27,7 +27,8 @@ fn perftest(command: &str, size: usize, microseconds: fn(f64) -> f64) -> Outcome
     Reading::of(|watch| {
         let rows = perftest::results(perftest::start(&line, &format!("{line} {ADDRESS}")));
         let result = *rows
-            .first()
+            .iter()
+            .find(|(reported, _)| usize::try_from(*reported) == Ok(size))
             .and_then(|(_, figures)| figures.get(3))
             .ok_or("there is no result")?;
         watch.note(Duration::from_secs_f64(microseconds(result) / 1e6));
