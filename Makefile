@@ -6,8 +6,8 @@ prefix ?= /usr/local
 
 out := build/host
 
-.PHONY: all modules install uninstall deb vm-modules run test test-devices stress test-package \
-	test-in-tree bench doc rust-analyzer format clean help
+.PHONY: all modules install uninstall deb vm-modules run test test-devices test-programs stress \
+	test-package test-in-tree bench doc rust-analyzer format clean help
 
 all: modules $(out)/mana-rs ## build mana_rs.ko for the running kernel or for KDIR=DIR, and mana-rs
 
@@ -41,6 +41,9 @@ test: ## set everything up, and run the linters and all tests; ARCH=arm64 tests 
 
 test-devices: ## run the programs, DPDK, NVMe and NFS on every profile of the device
 	@scripts/test devices
+
+test-programs: ## run MPI, libfabric, sockets, Valkey and each RDMA protocol of the kernel
+	@scripts/test apps
 
 stress: ## run the races and the generated calls at full size
 	@scripts/stress

@@ -23,12 +23,15 @@ inputs() {
 	build-root) echo "$SERIES" && packages build && recipe env/roots.sh && recipe env/fetch-linux.sh ;;
 	cross-root) inputs build-root && packages cross ;;
 	guest-root | arm64-root) packages guest && recipe env/roots.sh ;;
+	programs-root) packages programs && recipe env/roots.sh && recipe env/build-valkey.sh ;;
 	debian-root) inputs source && packages debian && dependencies && recipe env/roots.sh ;;
 	python-linters) packages python && pip3 --version ;;
 	source) cat "$(entry build-root)/opt/linux/versions" ;;
 	stock-kernel) inputs source && recipe env/kernel.sh && recipe kernel-tree ;;
 	debug-kernel) inputs source && recipe env/kernel.sh && debug_options x86 ;;
 	arm64-kernel) inputs source && recipe env/kernel.sh && debug_options arm64 ;;
+	programs-kernel) inputs debug-kernel && protocol_options ;;
+	stock-protocols) inputs stock-kernel && protocol_options && recipe env/protocols.sh ;;
 	esac
 }
 
@@ -38,6 +41,11 @@ recipe() {
 
 debug_options() {
 	grep -h CONFIG_ "$TOP"/tools/testing/kunit/{debug,"$1"}.config
+	[ ! -v WITH_PROTOCOLS ] || protocol_options
+}
+
+protocol_options() {
+	grep CONFIG_ "$TOP/tools/testing/kunit/protocols.config"
 }
 
 packages() {

@@ -60,7 +60,16 @@ impl KernelQp {
             QpType::Rc if caps.has_kernel_rc() => Layout::connected(&request),
             QpType::Rc => Err(EOPNOTSUPP),
             other => Layout::datagram(&request, other, device.port(attr.port_num.max(1))?.netdev()),
-        }?;
+        };
+        // Consumers log only the errno.
+        let layout = layout.inspect_err(|&error| {
+            if error == EINVAL {
+                channel.warn(fmt!(
+                    "a kernel QP is too large for the device: {} sends of {} SGEs, {} receives of {}",
+                    cap.max_send_wr, cap.max_send_sge, cap.max_recv_wr, cap.max_recv_sge
+                ));
+            }
+        })?;
         let [send_cq, recv_cq] = [attr.send_cq, attr.recv_cq].map(|cq| cq.ok_or(EINVAL)?.poller());
         let (pollers, shared) = ([send_cq?, recv_cq?], (&roce.doorbell, &roce.lengths));
         let qp = Qp::new(parents, layout.transport, layout.rings(), &cap, sink)?;

@@ -31,10 +31,15 @@ const PROMPT: &str = "testpmd> ";
 const REMOVAL: &str = "Port 0: device removal event";
 
 /// An interactive testpmd. Its port 0 is on the first adapter, and its port 1 on the second.
-struct Testpmd(Program);
+pub struct Testpmd(Program);
 
 impl Testpmd {
-    fn start() -> Self {
+    pub fn start() -> Self {
+        Self::with("--no-huge -m 128 --no-shconf", "")
+    }
+
+    /// Starts it with `memory` among the options of the EAL, and `options` after its own.
+    pub fn with(memory: &str, options: &str) -> Self {
         let port = |adapter: &Adapter| {
             format!(
                 "-a {},mac={}",
@@ -44,9 +49,9 @@ impl Testpmd {
         };
         let ports: Vec<_> = Adapter::all().iter().map(port).collect();
         let mut program = Program::start(&format!(
-            "stdbuf -oL dpdk-testpmd -l 0-1 --no-huge -m 128 --no-shconf --no-telemetry {} -- -i \
+            "stdbuf -oL dpdk-testpmd -l 0-1 {memory} --no-telemetry {} -- -i \
              --rxq={QUEUES} --txq={QUEUES} --rxd=256 --txd=256 --total-num-mbufs=8192 --txonly-multi-flow \
-             --eth-peer=0,{} --eth-peer=1,{}",
+             --eth-peer=0,{} --eth-peer=1,{} {options}",
             ports.join(" "),
             Adapter::second().mac(FREE_PORT),
             ADAPTER.mac(FREE_PORT),
@@ -57,7 +62,7 @@ impl Testpmd {
 
     /// Gives a command, and returns its output.
     #[track_caller]
-    fn command(&mut self, line: &str) -> String {
+    pub fn command(&mut self, line: &str) -> String {
         let start = self.0.output().len();
         self.0.tell(line);
         self.0
@@ -67,7 +72,7 @@ impl Testpmd {
 
     /// Sends a burst from every queue of each port, and checks what the other port receives.
     #[track_caller]
-    fn exchange(&mut self) {
+    pub fn exchange(&mut self) {
         const SENT: u64 = 2 * 32 * QUEUES as u64;
         self.command("set fwd rxonly");
         self.command("clear port stats all");
@@ -92,14 +97,14 @@ impl Testpmd {
     }
 
     #[track_caller]
-    fn quit(mut self) {
+    pub fn quit(mut self) {
         self.0.tell("quit");
         self.0.finish();
     }
 }
 
 /// The number after each `label` in `text`.
-fn numbers(text: &str, label: &str) -> Vec<u64> {
+pub fn numbers(text: &str, label: &str) -> Vec<u64> {
     let first_word = |rest: &str| rest.split_whitespace().next()?.parse().ok();
     text.split(label).skip(1).filter_map(first_word).collect()
 }

@@ -15,7 +15,7 @@ use selftests::machine::{
 use selftests::sys::udmabuf_create;
 use selftests::uverbs::{Context, Cq, Pd, Port, RcQp, RcQpRequest, ReceiveQueues, RssQp};
 use selftests::verbs::{self, Path};
-use selftests::{PATIENCE, Pages, eventually, process::run, system_page, wait_for, wait_until};
+use selftests::{PATIENCE, Pages, eventually, process::run, system_page, wait_for};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::{collections::BTreeSet, fs::File};
 
@@ -118,6 +118,22 @@ pub fn dmabuf(size: usize) -> Result<(OwnedFd, Pages)> {
 #[track_caller]
 pub fn ip(arguments: &str) -> String {
     run(&format!("ip {arguments}"))
+}
+
+/// Checks that `action` makes the first adapter carry at least `bytes` each way, over RDMA.
+pub fn carries(bytes: usize, action: impl FnOnce() -> Outcome) -> Outcome {
+    let counts = || {
+        ["tx_bytes", "rx_bytes"].map(|name| {
+            let counter = format!("ports/1/hw_counters/{name}");
+            ADAPTER.counter(&counter)
+        })
+    };
+    let before = counts();
+    action()?;
+    for (before, after) in before.into_iter().zip(counts()) {
+        assert!(after - before >= bytes as u64, "{before} to {after} bytes");
+    }
+    Ok(())
 }
 
 /// The names of traced commands.
@@ -226,10 +242,10 @@ pub fn await_reset<T>(adapter: Adapter, cause: impl FnOnce() -> T) -> T {
         "the function stays"
     );
     adapter.sim.defaults().expect("the model answers");
-    wait_until("the reset to end", || {
-        let end = format!("{}: MANA reset cycle completed", adapter.sim.pci_address());
-        !log.lines_with(&end).is_empty()
-    });
+    // mana.ko sleeps for ten seconds, and then it and this driver probe.
+    let end = format!("{}: MANA reset cycle completed", adapter.sim.pci_address());
+    let has_ended = eventually(8 * PATIENCE, || log.lines_with(&end).pop());
+    assert!(has_ended.is_some(), "the reset does not end");
     set_netdev(adapter, "up");
     result
 }

@@ -2,6 +2,7 @@
 
 //! The tests that run in the guest. Documentation/testing.rst says what each group covers.
 
+mod applications;
 mod attributes;
 mod differential;
 mod dpdk;
@@ -49,6 +50,7 @@ fn main() -> std::process::ExitCode {
         pyverbs::TESTS,
         dpdk::TESTS,
         storage::TESTS,
+        &applications::tests(),
         &stress::tests(),
         // Last, as some of these leave pages pinned for good.
         &faults::tests(),

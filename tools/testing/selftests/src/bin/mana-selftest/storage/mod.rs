@@ -6,6 +6,7 @@ mod load;
 mod nfs;
 mod nvme;
 
+use crate::fixtures::carries;
 pub use load::Load;
 use manasim::Fault;
 pub use nfs::Nfs;
@@ -15,7 +16,7 @@ use selftests::machine::{Adapter, Function, KernelLog, is_debug_kernel, read, wr
 use selftests::process::Program;
 use selftests::{pattern, test, wait_until};
 use std::io::{Read, Write};
-use std::{collections::BTreeSet, fs::File};
+use std::{collections::BTreeSet, fs::File, path::Path};
 
 pub const TESTS: &[Test] = &[
     test!(nvme_works_where_the_device_allows).on(Kernels::Stock),
@@ -35,7 +36,7 @@ fn scaled(size: usize) -> usize {
 }
 
 /// Runs a command that may fail. The error is its output.
-fn try_run(line: &str) -> Result<(), String> {
+pub fn try_run(line: &str) -> Result<(), String> {
     let (status, output) = Program::start(line).wait();
     status.success().then_some(()).ok_or(output)
 }
@@ -47,7 +48,7 @@ fn has_kernel_rc() -> bool {
 }
 
 /// Checks that `connect` fails on its first try, and that the kernel's log gives `reason`.
-fn is_refused<T>(connect: fn() -> Result<T, String>, reason: &str) -> Outcome {
+pub fn is_refused<T>(connect: impl FnOnce() -> Result<T, String>, reason: &str) -> Outcome {
     let mut log = KernelLog::from_now();
     let output = connect().err().ok_or("it connected")?;
     let lines = log.lines();
@@ -56,20 +57,13 @@ fn is_refused<T>(connect: fn() -> Result<T, String>, reason: &str) -> Outcome {
     Ok(())
 }
 
-/// Checks that `action` makes the first adapter carry at least `bytes` each way, over RDMA.
-fn carries(bytes: usize, action: impl FnOnce() -> Outcome) -> Outcome {
-    let counts = || {
-        ["tx_bytes", "rx_bytes"].map(|name| {
-            let counter = format!("ports/1/hw_counters/{name}");
-            Adapter::first().counter(&counter)
-        })
-    };
-    let before = counts();
-    action()?;
-    for (before, after) in before.into_iter().zip(counts()) {
-        assert!(after - before >= bytes as u64, "{before} to {after} bytes");
-    }
-    Ok(())
+/// Starts fio on `path`. Its `jobs` each write at random, and then read it all back and verify it.
+pub fn fio(path: &Path, jobs: &str) -> Program {
+    Program::start(&format!(
+        "fio --thread --filename={} --direct=1 --ioengine=libaio --rw=randwrite \
+         --verify=xxhash --verify_fatal=1 --verify_state_save=0 --eta=never {jobs}",
+        path.display()
+    ))
 }
 
 /// Starts fio, and waits until its requests are under way.

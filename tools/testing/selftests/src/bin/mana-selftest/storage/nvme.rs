@@ -126,13 +126,8 @@ impl Nvme {
         counts.map(|it| it.parse::<u64>().expect("a number")).sum()
     }
 
-    /// Starts fio, whose `jobs` each write at random, and then read it all back and verify it.
     pub fn fio(&self, jobs: &str) -> Program {
-        Program::start(&format!(
-            "fio --thread --filename=/dev/{} --direct=1 --ioengine=libaio --rw=randwrite \
-             --verify=xxhash --verify_fatal=1 --verify_state_save=0 --eta=never {jobs}",
-            self.host.disk
-        ))
+        super::fio(&self.disk(), jobs)
     }
 }
 
