@@ -198,6 +198,16 @@ impl Adapter {
         self.sim.settings().expect("the model answers")[name]
     }
 
+    /// Whether a send has two SGEs at most, as on the profile `small`.
+    pub fn has_few_sges(&self) -> bool {
+        self.setting("max_send_sge") < 3
+    }
+
+    /// Whether a CQ has 2048 entries at most, as on the profile `small-cq`.
+    pub fn has_small_cqs(&self) -> bool {
+        self.setting("max_cq_entries") <= 2048
+    }
+
     /// What the model has seen.
     pub fn stats(&self) -> Stats {
         self.sim.stats().expect("the model answers")

@@ -5,11 +5,14 @@
 use crate::fixtures::{ADAPTER, carries, ip};
 use crate::programs::rping;
 use selftests::harness::{Outcome, Test};
-use selftests::machine::{ADDRESS, Adapter, PEER_ADDRESS};
+use selftests::machine::{ADDRESS, Adapter, Driver, PEER_ADDRESS, read};
 use selftests::process::{Program, run};
 use selftests::{test, wait_until};
 
-pub const TESTS: &[Test] = &[test!(a_device_works_in_a_namespace_and_comes_back)];
+pub const TESTS: &[Test] = &[
+    test!(a_device_works_in_a_namespace_and_comes_back),
+    test!(after_a_suspend_devices_keep_their_guids_but_not_their_names_or_namespaces),
+];
 
 const INSIDE: &str = "ip netns exec box";
 
@@ -73,4 +76,26 @@ fn a_device_works_in_a_namespace_and_comes_back() -> Outcome {
     drop(container);
     assert!(devices("").contains(&moved));
     rping()
+}
+
+fn after_a_suspend_devices_keep_their_guids_but_not_their_names_or_namespaces() -> Outcome {
+    let (first, second) = (ADAPTER, Adapter::second());
+    let identity = |adapter: Adapter| {
+        let name = adapter.rdma_device();
+        (
+            read(format!("/sys/class/infiniband/{name}/node_guid")),
+            name,
+        )
+    };
+    let [(first_guid, first_name), (second_guid, second_name)] = [first, second].map(identity);
+    let container = Container::with(&second_name);
+    first.suspend();
+    second.suspend();
+    second.resume();
+    first.resume();
+    assert_eq!(identity(first), (first_guid, second_name));
+    assert_eq!(identity(second), (second_guid, first_name));
+    drop(container);
+    Driver::current().load();
+    Ok(())
 }

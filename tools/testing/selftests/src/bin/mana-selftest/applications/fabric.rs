@@ -4,7 +4,7 @@
 
 use crate::fixtures::{ADAPTER, carries};
 use selftests::harness::{Outcome, Test};
-use selftests::machine::{Adapter, PEER_ADDRESS, wait_for_tcp_listener, write};
+use selftests::machine::{Adapter, Driver, PEER_ADDRESS, wait_for_tcp_listener, write};
 use selftests::process::{Program, run};
 use selftests::test;
 
@@ -16,13 +16,15 @@ pub const TESTS: &[Test] = &[
 
 const MIB: usize = 1 << 20;
 
-/// What RxM needs where a CQ has 2048 entries at most.
-const FOR_SMALL_CQS: &str =
-    "FI_UNIVERSE_SIZE=8 FI_OFI_RXM_MSG_TX_SIZE=128 FI_OFI_RXM_MSG_RX_SIZE=128";
+/// C grants inline data, which libmana cannot send.
+fn verbs_settings() -> &'static str {
+if Driver::current() == Driver::C { "FI_VERBS_INLINE_SIZE=0" } else { "" }
+}
 
-fn rxm_settings() -> &'static str {
-    let is_small = ADAPTER.setting("max_cq_entries") <= 2048;
-    if is_small { FOR_SMALL_CQS } else { "" }
+/// RxM's CQ has 256 entries for each peer that there may be.
+fn rxm_settings() -> String {
+let peers = if ADAPTER.has_small_cqs() { "FI_UNIVERSE_SIZE=8" } else { "" };
+format!("{} {peers}", verbs_settings())
 }
 
 /// Sends each size from 0 to 6 MiB both ways, and has the program check it.
@@ -47,11 +49,11 @@ fn pingpong(settings: &str, provider: &str) -> Outcome {
 }
 
 fn fi_pingpong_on_verbs() -> Outcome {
-    pingpong("", "-p verbs -e msg")
+    pingpong(verbs_settings(), "-p verbs -e msg")
 }
 
 fn fi_pingpong_on_rxm() -> Outcome {
-    pingpong(rxm_settings(), "-p verbs;ofi_rxm -e rdm")
+    pingpong(&rxm_settings(), "-p verbs;ofi_rxm -e rdm")
 }
 
 /// Runs `operation` of ranks.py on two ranks of each adapter.

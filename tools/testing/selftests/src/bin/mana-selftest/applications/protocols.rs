@@ -19,6 +19,16 @@ pub const TESTS: &[Test] = &[
     test!(nfs),
 ];
 
+/// With one SGE, a command takes up to 129 of the target's 512 sends. srpt drops a response that
+/// finds its queue full.
+fn settings() -> &'static str {
+    if ADAPTER.has_few_sges() {
+        "SRP_OPTIONS=max_cmd_per_lun=3"
+    } else {
+        ""
+    }
+}
+
 /// Both ends of a protocol that the guest's `storage` command sets up.
 struct Session {
     protocol: &'static str,
@@ -29,7 +39,8 @@ struct Session {
 impl Session {
     /// The error is the output of the command.
     fn start(protocol: &'static str) -> Result<Self, String> {
-        let (status, output) = Program::start(&format!("storage {protocol} start")).wait();
+        let (status, output) =
+            Program::start(&format!("env {} storage {protocol} start", settings())).wait();
         let path = output
             .lines()
             .find(|line| line.starts_with('/'))
@@ -60,8 +71,8 @@ fn refusal(
     with_few_sges: Option<&'static str>,
     with_small_cqs: Option<&'static str>,
 ) -> Option<&'static str> {
-    let with_few_sges = with_few_sges.filter(|_| ADAPTER.setting("max_send_sge") < 3);
-    with_few_sges.or(with_small_cqs.filter(|_| ADAPTER.setting("max_cq_entries") <= 2048))
+    let with_few_sges = with_few_sges.filter(|_| ADAPTER.has_few_sges());
+    with_few_sges.or(with_small_cqs.filter(|_| ADAPTER.has_small_cqs()))
 }
 
 /// Fails each QP of `adapter` but the connection manager's.
@@ -122,7 +133,8 @@ fn session(protocol: &'static str, refusal: Option<&str>, interrupted: Interrupt
     Ok(())
 }
 
-const NO_QP: Option<&str> = Some("a kernel QP is too large for the device");
+pub const TOO_LARGE: &str = "a kernel QP is too large for the device";
+const NO_QP: Option<&str> = Some(TOO_LARGE);
 const NO_CQ: Option<&str> = Some("the device refuses a CQ of");
 
 fn iser() -> Outcome {
@@ -130,7 +142,10 @@ fn iser() -> Outcome {
 }
 
 fn srp() -> Outcome {
-    session("srp", refusal(None, NO_CQ), Interrupted::IsRepeated)
+    let mut log = KernelLog::from_now();
+    session("srp", refusal(None, NO_CQ), Interrupted::IsRepeated)?;
+    assert_eq!(log.lines_with("send queue full"), [""; 0]);
+    Ok(())
 }
 
 fn rnbd() -> Outcome {

@@ -2,16 +2,16 @@
 
 //! Reliable datagram sockets, from the first adapter to the second and back.
 
-use super::protocols::{fail_connections, reload_driver};
-use crate::fixtures::carries;
+use super::protocols::{TOO_LARGE, fail_connections, reload_driver};
+use crate::fixtures::{ADAPTER, carries};
 use nix::sys::socket::{
     AddressFamily, MsgFlags, SockFlag, SockType, SockaddrStorage, bind, sendto, setsockopt, socket,
     sockopt,
 };
 use selftests::harness::{Outcome, Test};
-use selftests::machine::{ADDRESS, Adapter, PEER_ADDRESS};
+use selftests::machine::{ADDRESS, Adapter, KernelLog, PEER_ADDRESS};
 use selftests::process::run;
-use selftests::{PATIENCE, pattern, test};
+use selftests::{PATIENCE, pattern, test, wait_for};
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::os::fd::AsRawFd;
 
@@ -70,19 +70,41 @@ fn exchange(ends: &[UdpSocket; 2], size: usize, meanwhile: impl FnOnce() -> Outc
     Ok(())
 }
 
-fn rds() -> Outcome {
-    run("modprobe rds_rdma");
-    let ends = [open(ADDRESS)?, open(PEER_ADDRESS)?];
+/// RDS has no call that connects. It tries for as long as a message waits, and logs each failure.
+fn is_refused(ends: &[UdpSocket; 2]) -> Outcome {
+    let mut log = KernelLog::from_now();
+    sendto(
+        ends[0].as_raw_fd(),
+        b"hello",
+        &at(PEER_ADDRESS),
+        MsgFlags::empty(),
+    )?;
+    wait_for("the refusal", || log.lines_with(TOO_LARGE).pop());
+    Ok(())
+}
+
+fn works(ends: &[UdpSocket; 2]) -> Outcome {
     for size in [512, 4096, 4097, 100_000, LARGEST] {
-        carries(size, || exchange(&ends, size, || Ok(())))?;
+        carries(size, || exchange(ends, size, || Ok(())))?;
     }
     for adapter in Adapter::all() {
         // The messages are still in their queue when it fails.
         adapter.sim.hold(true)?;
-        exchange(&ends, 100_000, || {
+        exchange(ends, 100_000, || {
             fail_connections(adapter)?;
             Ok(adapter.sim.hold(false)?)
         })?;
+    }
+    Ok(())
+}
+
+fn rds() -> Outcome {
+    run("modprobe rds_rdma");
+    let ends = [open(ADDRESS)?, open(PEER_ADDRESS)?];
+    if ADAPTER.has_few_sges() {
+        is_refused(&ends)?
+    } else {
+        works(&ends)?
     }
     reload_driver();
     drop(ends);

@@ -4,7 +4,7 @@
 
 use crate::fixtures::carries;
 use selftests::harness::{Outcome, Test};
-use selftests::machine::{PEER_ADDRESS, wait_for_cm_listener, write};
+use selftests::machine::{Driver, PEER_ADDRESS, wait_for_cm_listener, write};
 use selftests::process::{Program, run};
 use selftests::{pattern, test};
 use std::fs;
@@ -38,7 +38,19 @@ fn copies(transfer: impl FnOnce()) -> Outcome {
     Ok(())
 }
 
+/// C grants inline data, which libmana cannot send. With it, rsockets must not ask for any.
+fn configure_rsockets() -> Outcome {
+const INLINE: &str = "/etc/rdma/rsocket/inline_default";
+run(&format!("rm -f {INLINE}"));
+if Driver::current() == Driver::C {
+fs::create_dir_all("/etc/rdma/rsocket")?;
+write(INLINE, "0");
+}
+Ok(())
+}
+
 fn rstream() -> Outcome {
+configure_rsockets()?;
     let options = "-T verify -S 300000 -C 5 -I 2";
     carries(3_000_000, || {
         let mut server = Program::start(&format!("rstream -b {PEER_ADDRESS} {options}"));
@@ -58,7 +70,8 @@ fn rstream() -> Outcome {
 
 fn netcat_with_rsockets_preloaded() -> Outcome {
     const NC: &str = "env LD_PRELOAD=/usr/lib/x86_64-linux-gnu/rsocket/librspreload.so nc -n";
-    let send = |from_server: bool| {
+    configure_rsockets()?;
+let send = |from_server: bool| {
         let (sender, receiver) = ("-q 0 </tmp/sent", "</dev/null >/tmp/received");
         let [client, server] = if from_server {
             [receiver, sender]

@@ -92,7 +92,7 @@ fn nvme_works_where_the_device_allows() -> Outcome {
 fn nfs_works_where_the_device_allows() -> Outcome {
     if !has_kernel_rc() {
         is_refused(Nfs::try_mount, "'frwr' mode is not supported")
-    } else if Adapter::first().setting("max_send_sge") < 3 {
+    } else if Adapter::first().has_few_sges() {
         is_refused(Nfs::try_mount, "send SGEs")
     } else {
         nfs_reads_back(16 * MIB)

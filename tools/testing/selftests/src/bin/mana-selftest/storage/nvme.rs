@@ -45,7 +45,7 @@ fn listen() -> u16 {
         let namespace = [("device_path", backing.trim()), ("enable", "1")];
         configure(&format!("{SUBSYSTEM}/namespaces/1"), &namespace);
     }
-    let has_few_sges = Adapter::second().setting("max_send_sge") < 3;
+    let has_few_sges = Adapter::second().has_few_sges();
     let number = 4420 + u16::from(has_few_sges);
     let port = format!("/sys/kernel/config/nvmet/ports/{number}");
     if !Path::new(&port).exists() {
