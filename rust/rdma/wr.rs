@@ -111,9 +111,9 @@ impl WrId {
     }
 }
 
-/// A buffer of a work request: `struct ib_sge`.
+/// A buffer of a work request: `struct ib_sge`. iSER keeps these in packed structures.
 #[derive(Clone, Copy)]
-#[repr(C)]
+#[repr(C, packed)]
 #[allow(missing_docs)]
 pub struct Sge {
     pub addr: u64,
@@ -134,7 +134,7 @@ static_assert!(offset_of!(Sge, lkey) == offset_of!(bindings::ib_sge, lkey));
 unsafe fn sg_list<'a>(list: *const bindings::ib_sge, count: c_int) -> Result<(&'a [Sge], u32)> {
     let list: &[Sge] = match usize::try_from(count)? {
         0 => &[],
-        // SAFETY: By the caller's promise, and `Sge` has the layout of `ib_sge`.
+        // SAFETY: By the caller's promise, and `Sge` has the fields of `ib_sge` at any alignment.
         count => unsafe { core::slice::from_raw_parts(list.cast(), count) },
     };
     Ok((
@@ -227,7 +227,7 @@ pub struct SendWr<'a, A, M> {
 /// `qp` is live and has `ledger`, and `next` is null or heads a list of requests for it. Until it
 /// is accepted, a request does not change, and the objects that it names are live. A send is within
 /// the structure that its opcode and the QP's type call for. The AHs and MRs of the QP's device have
-/// data of the types in `T`.
+/// data of the types in `T`. A request need not be aligned: that of iSER's target is not.
 pub struct Chain<'a, W, T> {
     qp: *mut bindings::ib_qp,
     ledger: &'a Ledger,
@@ -255,6 +255,16 @@ impl<'a, W, T> Chain<'a, W, T> {
         }
     }
 
+    /// Returns a copy of the next request, if there is one.
+    #[inline]
+    fn peek(&self) -> Option<W>
+    where
+        W: Copy,
+    {
+        // SAFETY: By the type invariant.
+        (!self.next.is_null()).then(|| unsafe { self.next.read_unaligned() })
+    }
+
     /// Runs `post`, which has failed exactly if a request is left. Returns that, and the error.
     #[inline]
     pub(crate) fn post(
@@ -274,8 +284,7 @@ impl RecvChain<'_> {
         &mut self,
         take: impl FnOnce(&[Sge]) -> Result<R>,
     ) -> Result<Option<(WrId, R)>> {
-        // SAFETY: By the type invariant.
-        let Some(raw) = (unsafe { self.next.as_ref() }) else {
+        let Some(raw) = self.peek() else {
             return Ok(None);
         };
         // SAFETY: By the type invariant.
@@ -294,11 +303,10 @@ impl<A, M> SendChain<'_, A, M> {
         &mut self,
         take: impl FnOnce(&SendWr<'_, A, M>) -> Result<R>,
     ) -> Result<Option<(WrId, R)>> {
-        // SAFETY: By the type invariant.
-        let Some(raw) = (unsafe { self.next.as_ref() }) else {
+        let Some(raw) = self.peek() else {
             return Ok(None);
         };
-        let (operation, mut flags) = (self.operation(raw)?, SendFlags(raw.send_flags));
+        let (operation, mut flags) = (self.operation(&raw)?, SendFlags(raw.send_flags));
         if self.ledger.signal_all {
             flags |= SendFlag::Signaled;
         }
@@ -331,7 +339,7 @@ impl<A, M> SendChain<'_, A, M> {
         let ex = || unsafe { raw.ex.invalidate_rkey };
         let remote = || {
             // SAFETY: By the type invariant, for the opcodes that call this.
-            let wr = unsafe { &*self.next.cast::<bindings::ib_rdma_wr>() };
+            let wr = unsafe { self.next.cast::<bindings::ib_rdma_wr>().read_unaligned() };
             Remote {
                 addr: wr.remote_addr,
                 rkey: wr.rkey,
@@ -345,7 +353,7 @@ impl<A, M> SendChain<'_, A, M> {
                 if matches!(qp_type, bindings::IB_QPT_UD | bindings::IB_QPT_GSI) =>
             {
                 // SAFETY: By the type invariant.
-                let wr = unsafe { &*self.next.cast::<bindings::ib_ud_wr>() };
+                let wr = unsafe { self.next.cast::<bindings::ib_ud_wr>().read_unaligned() };
                 // SAFETY: By the type invariant.
                 Operation::UdSend(unsafe { self.data(wr.ah) }?, wr.remote_qpn, wr.remote_qkey)
             }
@@ -361,7 +369,7 @@ impl<A, M> SendChain<'_, A, M> {
             bindings::IB_WR_LOCAL_INV => Operation::LocalInv(ex()),
             bindings::IB_WR_REG_MR => {
                 // SAFETY: By the type invariant.
-                let wr = unsafe { &*self.next.cast::<bindings::ib_reg_wr>() };
+                let wr = unsafe { self.next.cast::<bindings::ib_reg_wr>().read_unaligned() };
                 Operation::RegMr(RegWr {
                     // SAFETY: By the type invariant.
                     mr: unsafe { self.data(wr.mr) }?,
@@ -402,6 +410,17 @@ mod tests {
 
     const SEND_CQ: usize = 64;
     const RECV_CQ: usize = 128;
+
+    #[test]
+    fn a_list_of_buffers_may_have_any_alignment() {
+        let words = [u64::from_ne_bytes([1; 8]); 3];
+        for offset in 0..8 {
+            let list = words.as_ptr().wrapping_byte_add(offset).cast();
+            // SAFETY: The words have room for one entry from there on, and do not change.
+            let length = unsafe { sg_list(list, 1) }.map(|(_, length)| length);
+            assert_eq!(length, Ok(0x0101_0101));
+        }
+    }
 
     #[test]
     fn a_request_completes_only_on_its_own_qp_and_cq() {

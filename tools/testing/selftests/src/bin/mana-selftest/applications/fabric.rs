@@ -18,13 +18,21 @@ const MIB: usize = 1 << 20;
 
 /// C grants inline data, which libmana cannot send.
 fn verbs_settings() -> &'static str {
-if Driver::current() == Driver::C { "FI_VERBS_INLINE_SIZE=0" } else { "" }
+    if Driver::current() == Driver::C {
+        "FI_VERBS_INLINE_SIZE=0"
+    } else {
+        ""
+    }
 }
 
 /// RxM's CQ has 256 entries for each peer that there may be.
 fn rxm_settings() -> String {
-let peers = if ADAPTER.has_small_cqs() { "FI_UNIVERSE_SIZE=8" } else { "" };
-format!("{} {peers}", verbs_settings())
+    let peers = if ADAPTER.has_small_cqs() {
+        "FI_UNIVERSE_SIZE=8"
+    } else {
+        ""
+    };
+    format!("{} {peers}", verbs_settings())
 }
 
 /// Sends each size from 0 to 6 MiB both ways, and has the program check it.

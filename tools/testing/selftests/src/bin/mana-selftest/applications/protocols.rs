@@ -85,14 +85,15 @@ pub fn fail_connections(adapter: Adapter) -> Outcome {
     Ok(())
 }
 
-/// Unloads the driver, checks that no adapter is left, and loads it again.
-pub fn reload_driver() {
+/// Unloads the driver, checks that no adapter is left, calls `meanwhile`, and loads it again.
+pub fn reload_driver(meanwhile: impl FnOnce()) {
     let driver = Driver::current();
     Driver::unload();
     for ledger in Adapter::all().iter().map(Adapter::ledger) {
         let is_left = |kind: &&str| ledger.contains_key(*kind);
         assert!(!["adapter", "qp", "mr"].iter().any(is_left), "{ledger:?}");
     }
+    meanwhile();
     driver.load();
 }
 
@@ -116,7 +117,7 @@ fn exercise(path: &Path, interrupted: Interrupted) -> Outcome {
         let works = || Load::start(path).finish().ok();
         eventually(4 * PATIENCE, works).ok_or("it does not come back")?;
     }
-    reload_driver();
+    reload_driver(|| {});
     Ok(())
 }
 

@@ -106,8 +106,10 @@ fn rds() -> Outcome {
     } else {
         works(&ends)?
     }
-    reload_driver();
-    drop(ends);
-    run("rmmod rds_rdma");
+    reload_driver(|| {
+        drop(ends);
+        // With a device, its exit would miss a connection that is being made, and leak that.
+        run("rmmod rds_rdma");
+    });
     Ok(())
 }

@@ -40,17 +40,17 @@ fn copies(transfer: impl FnOnce()) -> Outcome {
 
 /// C grants inline data, which libmana cannot send. With it, rsockets must not ask for any.
 fn configure_rsockets() -> Outcome {
-const INLINE: &str = "/etc/rdma/rsocket/inline_default";
-run(&format!("rm -f {INLINE}"));
-if Driver::current() == Driver::C {
-fs::create_dir_all("/etc/rdma/rsocket")?;
-write(INLINE, "0");
-}
-Ok(())
+    const INLINE: &str = "/etc/rdma/rsocket/inline_default";
+    run(&format!("rm -f {INLINE}"));
+    if Driver::current() == Driver::C {
+        fs::create_dir_all("/etc/rdma/rsocket")?;
+        write(INLINE, "0");
+    }
+    Ok(())
 }
 
 fn rstream() -> Outcome {
-configure_rsockets()?;
+    configure_rsockets()?;
     let options = "-T verify -S 300000 -C 5 -I 2";
     carries(3_000_000, || {
         let mut server = Program::start(&format!("rstream -b {PEER_ADDRESS} {options}"));
@@ -71,7 +71,7 @@ configure_rsockets()?;
 fn netcat_with_rsockets_preloaded() -> Outcome {
     const NC: &str = "env LD_PRELOAD=/usr/lib/x86_64-linux-gnu/rsocket/librspreload.so nc -n";
     configure_rsockets()?;
-let send = |from_server: bool| {
+    let send = |from_server: bool| {
         let (sender, receiver) = ("-q 0 </tmp/sent", "</dev/null >/tmp/received");
         let [client, server] = if from_server {
             [receiver, sender]

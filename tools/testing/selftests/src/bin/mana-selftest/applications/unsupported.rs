@@ -22,8 +22,8 @@ fn fails(line: &str, reason: &str) {
 fn ucx_needs_a_setting_that_hides_the_device() -> Outcome {
     const LINE: &str = "ucx_perftest -l -t tag_lat -n 10 -w 1";
     for setting in ["", "UCX_TLS=^ud"] {
-fails(&format!("env {setting} {LINE}"), "failed to create UD QP");
-}
+        fails(&format!("env {setting} {LINE}"), "failed to create UD QP");
+    }
     for setting in ["UCX_NET_DEVICES=eth0", "UCX_TLS=^ud,ud:aux"] {
         let output = run(&format!("env {setting} {LINE}"));
         assert!(output.contains("Final:"), "{output}");
