@@ -1,23 +1,21 @@
 # SPDX-License-Identifier: GPL-2.0
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
-RUSTC ?= rustc
 prefix ?= /usr/local
 
 out := build/host
 
-.PHONY: all modules install uninstall deb vm-modules run test test-devices test-programs stress \
+.PHONY: all modules command install uninstall deb vm-modules run test test-devices test-programs stress \
 	test-package test-in-tree bench doc rust-analyzer format clean help
 
-all: modules $(out)/mana-rs ## build mana_rs.ko for the running kernel or for KDIR=DIR, and mana-rs
+all: modules command ## build mana_rs.ko for the running kernel or for KDIR=DIR, and mana-rs
 
 modules:
-	+@tree=$$(scripts/kernel-tree "$(KDIR)") && \
+	+@source=$$(scripts/kernel-source "$(KDIR)") && tree=$$(KSRC=$$source scripts/kernel-tree "$(KDIR)") && \
 		$(MAKE) -C "$$tree" M="$(CURDIR)" MO="$(CURDIR)/$(out)" modules
 
-$(out)/mana-rs: $(wildcard tools/mana-rs/src/*.rs)
-	@mkdir -p $(out)
-	$(RUSTC) --edition=2024 -O -Cstrip=symbols -o $@ tools/mana-rs/src/main.rs
+command:
+	@scripts/command $(out)
 
 install: ## install what make built; the driver stays as it is until mana-rs enable
 	@scripts/install all "$(DESTDIR)" "$(prefix)" $(out)
@@ -25,7 +23,7 @@ install: ## install what make built; the driver stays as it is until mana-rs ena
 uninstall: ## go back to mana_ib, and remove what make install put in place
 	@scripts/install undo "$(DESTDIR)" "$(prefix)" $(out)
 
-deb: ## build the DKMS package, as build/mana-rs-dkms_*.deb
+deb: ## build the packages: build/mana-rs-dkms_*.deb, and build/mana-rs-prebuilt_*.deb for one kernel
 	@scripts/package/build
 
 vm-modules: ## build build/mana_rs.ko for the guest's stock kernel
@@ -48,7 +46,7 @@ test-programs: ## run MPI, libfabric, sockets, Valkey and each RDMA protocol of 
 stress: ## run the races and the generated calls at full size
 	@scripts/stress
 
-test-package: deb ## install the package on Debian 13, switch, reboot and purge
+test-package: deb ## install, upgrade and purge each kind of package on Debian 13
 	@tools/testing/package/run
 
 test-in-tree: ## add the driver to the kernel's source, run kunit.py there, and build it as a module

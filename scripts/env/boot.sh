@@ -25,7 +25,7 @@ serve() {
 		address='{"type": "unix", "path": "/tmp/mana'$n'"}'
 		devices+=(-device '{"driver": "vfio-user-pci", "addr": "1'"$n"'.0", "socket": '"$address}")
 	done
-	/src/build/bin/manasim "${functions[@]}" --control /tmp/simctl --device "/device/$DEVICE.toml" \
+	/src/build/bin/manasim "${functions[@]}" --control /tmp/simctl --device "/device/$DEVICE" \
 		${PORTS:+--ports "$PORTS"} || touch /tmp/model-failed &
 	export_directory root /guest --cache always "${access[@]}"
 	export_directory host /host --cache auto

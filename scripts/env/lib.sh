@@ -67,7 +67,19 @@ tap() {
 }
 
 dependencies() {
-	sed -n "s/@SERIES@/$SERIES/; s/^Depends: //p" "$TOP/scripts/package/control"
+	sed -n "s/@SERIES@/$SERIES/; s/@COMMAND@, //; s/^Depends: //p" "$TOP/scripts/package/dkms/control"
+}
+
+# online_sandbox [BWRAP-OPTION...] -- COMMAND...
+# A sandbox in which cargo has the host's network and configuration, and its downloads are cached.
+online_sandbox() {
+	local name host=(--ro-bind /etc/ssl/certs /etc/ssl/certs --ro-bind /etc/resolv.conf /etc/resolv.conf
+		--ro-bind-try "${CARGO_HOME:-$HOME/.cargo}/config.toml" /.cargo/config.toml)
+	for name in $(compgen -e | grep -iE '^((https?|no)_proxy|CARGO_(HTTP|NET|REGISTR).*)$'); do
+		host+=(--setenv "$name" "${!name}")
+	done
+	mkdir -p "$CACHE/cargo"
+	sandbox "${host[@]}" --bind "$CACHE/cargo" /cargo --setenv CARGO_HOME /cargo "$@"
 }
 
 # sandbox [BWRAP-OPTION...] -- COMMAND...

@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The auxiliary devices of `mana.ko`, and the processes that hold them.
+//! The PCI functions of MANA, and the auxiliary devices that `mana.ko` adds to them.
 
 use std::{
     fmt, fs,
-    os::unix::fs::{FileTypeExt, MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -16,7 +15,7 @@ use crate::{
 pub struct Device {
     pub name: String,
     /// The PCI function, which is also the parent of the RDMA device.
-    function: PathBuf,
+    pub function: PathBuf,
     /// The module that drives it.
     pub driver: Option<String>,
 }
@@ -38,11 +37,9 @@ impl Device {
         })
     }
 
-    /// Says whether the character device with this number belongs to the PCI function.
-    fn has_node(&self, number: u64) -> bool {
-        let (major, minor) = split(number);
-        let node = fs::canonicalize(format!("/sys/dev/char/{major}:{minor}"));
-        node.is_ok_and(|node| node.starts_with(&self.function))
+    /// Whether it is the one for RoCE. The other is for raw packets.
+    pub fn is_roce(&self) -> bool {
+        self.name.starts_with("mana.rdma.")
     }
 }
 
@@ -53,38 +50,21 @@ impl fmt::Display for Device {
     }
 }
 
-/// Splits a device number as the kernel encodes it: 12 bits of major within 20 bits of minor.
-fn split(number: u64) -> (u64, u64) {
-    let minor = (number & 0xff) | ((number >> 12) & 0xfff00);
-    ((number >> 8) & 0xfff, minor)
-}
-
-/// Names the processes that have one of the devices open.
-///
-/// It goes by device numbers, because a container may give a node any path.
-pub fn holders(devices: &[Device]) -> Vec<String> {
-    let is_ours = |descriptor: &PathBuf| {
-        fs::metadata(descriptor).is_ok_and(|file| {
-            file.file_type().is_char_device() && devices.iter().any(|d| d.has_node(file.rdev()))
-        })
+/// Lists the adapters, whether or not a driver has them.
+pub fn functions() -> Vec<PathBuf> {
+    let is_mana = |path: &PathBuf| {
+        let [vendor, device] =
+            ["vendor", "device"].map(|id| text(path.join(id)).unwrap_or_default());
+        vendor == "0x1414" && ["0x00b9", "0x00ba", "0x00c1"].contains(&&*device)
     };
-    let processes = entries("/proc").into_iter();
-    processes
-        .filter(|process| entries(process.join("fd")).iter().any(is_ours))
-        .filter_map(|process| {
-            let command = text(process.join("comm"))?;
-            Some(format!("{command} ({})", name(&process)))
-        })
-        .collect()
+    let all = entries("/sys/bus/pci/devices").into_iter().filter(is_mana);
+    all.filter_map(|path| fs::canonicalize(path).ok()).collect()
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn device_numbers_split_as_the_kernel_joins_them() {
-        assert_eq!(split(fs::metadata("/dev/null").unwrap().rdev()), (1, 3));
-        assert_eq!(split(0x1231_fe45), (0x1fe, 0x12345));
-    }
+/// Returns the directory of the RDMA device for RoCE, which udev may have renamed.
+pub fn roce_device(function: &Path) -> Option<PathBuf> {
+    let has_gids = |path: &PathBuf| path.join("ports/1/gids/0").exists();
+    entries(function.join("infiniband"))
+        .into_iter()
+        .find(has_gids)
 }

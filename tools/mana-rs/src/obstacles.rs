@@ -2,11 +2,13 @@
 
 //! What stands in the way of `mana_rs` on a machine, and the remedies.
 
-use std::{fmt, fs};
+use std::fs;
+
+use mana_rs::Failure;
 
 use crate::{
     Result,
-    devices::Device,
+    devices::{self, Device},
     switch::RUST,
     system::{run, text},
 };
@@ -16,6 +18,8 @@ const SECURE_BOOT: &str =
     "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c";
 
 pub struct Machine {
+    has_function: bool,
+    /// Whether `mana.ko` has added its devices.
     has_device: bool,
     has_libmana: bool,
     release: String,
@@ -32,6 +36,7 @@ pub struct Machine {
 #[derive(Debug, PartialEq)]
 pub enum Obstacle {
     NoDevice,
+    NotProbed,
     OtherSeries { release: String },
     NoRust,
     WrongRustc { wanted: String },
@@ -48,6 +53,7 @@ impl Machine {
         let secure_boot = fs::read(SECURE_BOOT).is_ok_and(|bytes| bytes.get(4) == Some(&1));
         let enforced = text("/sys/module/module/parameters/sig_enforce").as_deref() == Some("Y");
         Ok(Self {
+            has_function: !devices::functions().is_empty(),
             has_device: !devices.is_empty(),
             has_libmana: run("/sbin/ldconfig", &["-p"])?.contains("libmana.so.1 "),
             kernel_config: text(format!("/boot/config-{release}"))
@@ -62,7 +68,8 @@ impl Machine {
 
     pub fn obstacles(&self) -> Vec<Obstacle> {
         let found = [
-            (!self.has_device).then_some(Obstacle::NoDevice),
+            (!self.has_function).then_some(Obstacle::NoDevice),
+            (self.has_function && !self.has_device).then_some(Obstacle::NotProbed),
             self.kernel().or_else(|| self.module()),
             self.kernel().is_none().then(|| self.compiler()).flatten(),
             (!self.has_libmana).then_some(Obstacle::NoLibmana),
@@ -88,7 +95,10 @@ impl Machine {
 
     fn compiler(&self) -> Option<Obstacle> {
         let wanted = self.option("CONFIG_RUSTC_VERSION_TEXT")?.to_owned();
-        (self.rustc.as_ref() != Some(&wanted)).then_some(Obstacle::WrongRustc { wanted })
+        // A machine with a prebuilt module needs no compiler.
+        let is_prebuilt = self.rustc.is_none() && self.signer.is_some();
+        (!is_prebuilt && self.rustc.as_ref() != Some(&wanted))
+            .then_some(Obstacle::WrongRustc { wanted })
     }
 
     fn module(&self) -> Option<Obstacle> {
@@ -111,17 +121,18 @@ impl Obstacle {
     pub fn prevents_loading(&self) -> bool {
         !matches!(self, Self::WrongRustc { .. } | Self::NoLibmana)
     }
-}
 
-impl fmt::Display for Obstacle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    pub fn explain(&self) -> Failure {
         let debian = "On Debian 13: apt install -t trixie-backports linux-image-cloud-$(dpkg \
                       --print-architecture)";
-        let (problem, remedy) = match self {
+        let (cause, remedy) = match self {
             Self::NoDevice => (
                 "There is no MANA device.".into(),
-                "Turn on Accelerated Networking for a VM size that has MANA, and run: modprobe mana"
-                    .into(),
+                "Turn on Accelerated Networking for a VM size that has MANA.".into(),
+            ),
+            Self::NotProbed => (
+                "The MANA device is there, but mana.ko does not drive it.".into(),
+                "Run: modprobe mana. If it is loaded already, dmesg says why it failed.".into(),
             ),
             Self::OtherSeries { release } => (
                 format!("This kernel is {release}, and {RUST} is for Linux {SERIES}."),
@@ -139,8 +150,8 @@ impl fmt::Display for Obstacle {
             Self::NotBuilt { release } => (
                 format!("{RUST} is not built for this kernel."),
                 format!(
-                    "Install linux-headers-{release} and the same version of \
-                     linux-source-{SERIES}, and run: dpkg-reconfigure mana-rs-dkms\n  \
+                    "Install the prebuilt package for it. Or install linux-headers-{release}, and \
+                     run: dpkg-reconfigure mana-rs-dkms\n  \
                      Or, in a checkout: make && sudo make install"
                 ),
             ),
@@ -157,7 +168,7 @@ impl fmt::Display for Obstacle {
                 "Run: apt install ibverbs-providers".into(),
             ),
         };
-        write!(f, "{problem}\n  {remedy}")
+        Failure { cause, remedy }
     }
 }
 
@@ -166,7 +177,8 @@ pub fn report(obstacles: &[Obstacle]) -> Result {
     if obstacles.is_empty() {
         return Ok(());
     }
-    let list: Vec<_> = obstacles.iter().map(Obstacle::to_string).collect();
+    let lines = |Failure { cause, remedy }| format!("{cause}\n  {remedy}");
+    let list: Vec<_> = obstacles.iter().map(Obstacle::explain).map(lines).collect();
     Err(format!("in the way of {RUST}:\n{}", list.join("\n")))
 }
 
@@ -181,6 +193,7 @@ mod tests {
     fn after(change: impl FnOnce(&mut Machine)) -> Vec<Obstacle> {
         let config = format!("CONFIG_RUSTC_VERSION_TEXT=\"{RUSTC}\"\nCONFIG_RUST=y\n");
         let mut machine = Machine {
+            has_function: true,
             has_device: true,
             has_libmana: true,
             release: format!("{SERIES}.8+deb13-cloud-amd64"),
@@ -203,8 +216,10 @@ mod tests {
 
     #[test]
     fn a_missing_device_and_library_are_both_named() {
-        let found = after(|m| (m.has_device, m.has_libmana) = (false, false));
+        let found =
+            after(|m| (m.has_function, m.has_device, m.has_libmana) = (false, false, false));
         assert_eq!(found, [NoDevice, NoLibmana]);
+        assert_eq!(after(|m| m.has_device = false), [NotProbed]);
     }
 
     #[test]
@@ -224,11 +239,15 @@ mod tests {
 
     #[test]
     fn another_rustc_does_not_stop_a_built_module() {
-        for rustc in [None, Some("rustc 1.90.0".into())] {
-            let (found, wanted) = (after(|m| m.rustc = rustc), RUSTC.into());
-            assert_eq!(found, [WrongRustc { wanted }]);
-            assert!(!found[0].prevents_loading());
-        }
+        let found = after(|m| m.rustc = Some("rustc 1.90.0".into()));
+        assert_eq!(
+            found,
+            [WrongRustc {
+                wanted: RUSTC.into()
+            }]
+        );
+        assert!(!found[0].prevents_loading());
+        assert_eq!(after(|m| m.rustc = None), []);
     }
 
     #[test]

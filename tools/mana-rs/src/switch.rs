@@ -7,17 +7,19 @@ use std::{
     io::{self, Write},
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::Path,
+    process::Command,
 };
 
 use crate::{
     Result,
-    devices::{self, Device},
+    devices::Device,
     obstacles::{self, Machine, Obstacle},
-    system::run,
+    system::{run, say},
+    users,
 };
 
 pub const RUST: &str = "mana_rs";
-const C: &str = "mana_ib";
+pub const C: &str = "mana_ib";
 
 /// It hides the installed file of the same name, which keeps `mana_rs` from loading by itself.
 const CONFIGURATION: &str = "/etc/modprobe.d/mana-rs.conf";
@@ -36,23 +38,19 @@ pub fn enable(force: bool) -> Result {
     require_root()?;
     let devices = Device::all()?;
     if devices.is_empty() || !unbound(&devices).is_empty() {
-        let obstacles = Machine::survey(&devices)?.obstacles();
-        if obstacles.iter().any(Obstacle::prevents_loading) {
-            return obstacles::report(&obstacles);
-        }
-        require_idle(&devices, force)?;
+        require_loadable(&devices)?;
+        require_idle_unless(force, &devices)?;
         replace_driver()?;
     }
     write_rule().map_err(|error| format!("{CONFIGURATION}: {error}"))?;
-    println!("{RUST} is the driver, now and for later boots.");
-    Ok(())
+    say(format!("{RUST} is the driver, now and for later boots."))
 }
 
 pub fn disable(force: bool) -> Result {
     require_root()?;
     let in_use = is_loaded(RUST);
     if in_use {
-        require_idle(&Device::all()?, force)?;
+        require_idle_unless(force, &Device::all()?)?;
         unload(RUST)?;
     }
     if is_enabled() {
@@ -62,14 +60,11 @@ pub fn disable(force: bool) -> Result {
         // A machine that blacklists mana_ib had no driver before, and has none again.
         modprobe(&["--use-blacklist", C])?;
     }
-    println!("{RUST} is disabled, now and for later boots.");
-    Ok(())
+    say(format!("{RUST} is disabled, now and for later boots."))
 }
 
 fn replace_driver() -> Result {
-    // If both are loaded, a device that mana_ib lets go stays unbound until mana_rs loads anew.
-    unload(RUST)?;
-    unload(C)?;
+    load_only(None)?;
     bind().or_else(|failure| {
         unload(RUST)?;
         modprobe(&["--ignore-install", "--use-blacklist", C])?;
@@ -101,7 +96,7 @@ fn write_rule() -> io::Result<()> {
     file.sync_all()
 }
 
-fn require_root() -> Result {
+pub fn require_root() -> Result {
     match fs::metadata("/proc/self") {
         Ok(process) if process.uid() == 0 => Ok(()),
         Ok(_) => Err("only root can change the driver".into()),
@@ -109,19 +104,68 @@ fn require_root() -> Result {
     }
 }
 
-fn require_idle(devices: &[Device], force: bool) -> Result {
-    let holders = devices::holders(devices);
-    if force || holders.is_empty() {
-        return Ok(());
+/// Fails with all the obstacles, if one of them would keep `mana_rs` from loading.
+pub fn require_loadable(devices: &[Device]) -> Result {
+    let obstacles = Machine::survey(devices)?.obstacles();
+    match obstacles.iter().any(Obstacle::prevents_loading) {
+        true => obstacles::report(&obstacles),
+        false => Ok(()),
     }
-    let names = holders.join(", ");
-    Err(format!(
-        "the device is held by {names}. Stop them, or take it from them with --force."
-    ))
 }
 
-fn is_loaded(module: &str) -> bool {
+/// Names the users of the devices, if they have any.
+pub fn require_idle(devices: &[Device]) -> Result {
+    let users = users::all(devices)
+        .map_err(|error| format!("cannot tell who uses the device ({error}). Install iproute2"))?;
+    match users.is_empty() {
+        true => Ok(()),
+        false => Err(format!(
+            "the device is held by {}. Stop them",
+            users.join(", ")
+        )),
+    }
+}
+
+fn require_idle_unless(force: bool, devices: &[Device]) -> Result {
+    if force {
+        return Ok(());
+    }
+    require_idle(devices).map_err(|error| format!("{error}, or take it with --force."))
+}
+
+pub fn is_loaded(module: &str) -> bool {
     Path::new("/sys/module").join(module).exists()
+}
+
+/// Returns the ELF note that has the build id of `mana_rs`, if that is loaded.
+pub fn loaded_build_note() -> Option<Vec<u8>> {
+    fs::read(format!("/sys/module/{RUST}/notes/.note.gnu.build-id")).ok()
+}
+
+/// Compares the build ids, if `mana_rs` is loaded.
+pub fn is_loaded_as_installed() -> Option<bool> {
+    let note = loaded_build_note()?;
+    let path = run("/sbin/modinfo", &["--filename", RUST]).unwrap_or_default();
+    let unpack = |program| {
+        Command::new(program)
+            .args(["-dc", &path])
+            .output()
+            .map(|it| it.stdout)
+    };
+    let module = match path.rsplit('.').next() {
+        Some("xz") => unpack("xz").ok()?,
+        Some("zst") => unpack("zstd").ok()?,
+        _ => fs::read(&path).unwrap_or_default(),
+    };
+    Some(module.windows(note.len().max(1)).any(|bytes| bytes == note))
+}
+
+/// Leaves `driver` as the only one, whatever the configuration says.
+pub fn load_only(driver: Option<&str>) -> Result {
+    // If both are loaded, a device that one lets go stays unbound until the other loads anew.
+    unload(RUST)?;
+    unload(C)?;
+    driver.map_or(Ok(()), |module| modprobe(&["--ignore-install", module]))
 }
 
 fn modprobe(arguments: &[&str]) -> Result {

@@ -3,7 +3,9 @@
 //! Files and programs of the running system.
 
 use std::{
+    fmt::Display,
     fs,
+    io::{self, Write},
     path::{Path, PathBuf},
     process::Command,
 };
@@ -38,4 +40,14 @@ pub fn run(program: &str, arguments: &[&str]) -> Result<String> {
     } else {
         Err(text(&output.stderr))
     }
+}
+
+/// Prints a line. Unlike `println!`, it does not panic on a closed or full output.
+pub fn say(line: impl Display) -> Result {
+    writeln!(io::stdout(), "{line}").map_err(|error| format!("cannot write the output: {error}"))
+}
+
+pub fn complain(error: &str) {
+    // There is nowhere left to report a failure of this.
+    let _ = writeln!(io::stderr(), "mana-rs: {error}");
 }

@@ -14,19 +14,11 @@
 pub mod harness;
 pub mod kverbs;
 pub mod machine;
-mod pages;
 pub mod perftest;
 pub mod process;
 pub mod uverbs;
 pub mod verbs;
-mod wait;
 
+pub use ::verbs::{HUGE_PAGE, PAGE, Pages, pattern, sys, system_page};
+pub use ::verbs::{PATIENCE, eventually, readable, wait_for, wait_until};
 pub use nix::errno::Errno;
-pub use pages::{HUGE_PAGE, PAGE, Pages, pattern, system_page};
-pub use wait::{PATIENCE, eventually, readable, wait_for, wait_until};
-
-/// libibverbs and the uverbs ABI, as their headers declare them.
-#[allow(clippy::all, missing_docs, nonstandard_style, unsafe_op_in_unsafe_fn)]
-pub mod sys {
-    include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
-}

@@ -23,6 +23,12 @@ impl Lengths {
         Self(Atomic::new(UNKNOWN))
     }
 
+    /// Tells whether the device counts the header, once a datagram has shown that.
+    pub(crate) fn has_header(&self) -> Option<bool> {
+        let state = self.0.load(Relaxed);
+        (state != UNKNOWN).then_some(state == WITH_HEADER)
+    }
+
     /// Returns the length of a datagram that the device says has `reported` bytes, in a buffer of
     /// `room` bytes.
     #[inline]

@@ -95,7 +95,7 @@ pub(crate) struct Queues {
     receive: Side<ReceiveQueue>,
     sink: Arc<QpSink>,
     doorbell: KernelDoorbell,
-    lengths: Arc<Lengths>,
+    pub(crate) lengths: Arc<Lengths>,
     qp_type: QpType,
 }
 

@@ -59,7 +59,10 @@ impl Caps {
         let device = &channel.device;
         let mut caps = match device.kind() {
             gdma::Kind::Rdma => {
-                Self::of_adapter(&channel.send(&QueryAdapter {})?, device.has_large_pages())
+                let limits = channel.send(&QueryAdapter {})?;
+                // No verb shows these as they are. `mana-rs report` reads this line.
+                dev_info!(device, "limits:{limits}\n");
+                Self::of_adapter(&limits, device.has_large_pages())
             }
             gdma::Kind::Ethernet => Self::of_ethernet(&channel.send(&QueryFunction {})?),
         };

@@ -264,6 +264,10 @@ impl rdma::qp::Qp<Mana> for Qp {
             c"read_rq_id",
             c"rq_id",
         ];
+        let gsi = self.queues.as_ref().filter(|_| self.qp_type == QpType::Gsi);
+        if let Some(has_header) = gsi.and_then(|queues| queues.lengths.has_header()) {
+            entry.put(c"length_has_grh", has_header.into())?;
+        }
         match &self.body.lock().0 {
             Body::User(hw::qp::Qp { ids, .. }) | Body::Kernel(KernelQp { ids, .. }) => {
                 let named = NAMES

@@ -3,7 +3,7 @@
 //! Commands about a device as a whole: its limits, its addresses and its counters.
 
 use super::{Created, Handle};
-use kernel::{bits::bit_u64, prelude::*};
+use kernel::{bits::bit_u64, fmt, prelude::*};
 
 flags! {
     /// What an adapter can do: `enum mana_ib_adapter_features`.
@@ -108,6 +108,18 @@ bodies! {
         reserved: u32,
         after_gap: [u32; 4],
         padding: u32,
+    }
+}
+
+impl fmt::Display for AdapterLimits {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        macro_rules! write_fields {
+            ($($field:ident)*) => { $(write!(f, " {}={}", stringify!($field), self.$field)?;)* };
+        }
+        write_fields!(max_sq_id max_rq_id max_cq_id qps cqs mrs pds inbound_reads outbound_reads
+            mws srqs requester_sq_bytes responder_sq_bytes requester_rq_bytes responder_rq_bytes
+            send_sges recv_sges inline_bytes);
+        write!(f, " features={}", u64::from(self.features))
     }
 }
 

@@ -21,6 +21,7 @@ mod notify;
 mod pci;
 mod profile;
 mod rdma;
+mod report;
 mod ring;
 mod settings;
 #[cfg(test)]
@@ -43,7 +44,7 @@ struct Options {
     /// Where to serve the control line
     #[arg(long, required_unless_present = "check")]
     control: Option<PathBuf>,
-    /// The profile's file
+    /// The file of a profile, or of a report of mana-rs
     #[arg(long)]
     device: PathBuf,
     /// Ports on each function, in place of the profile's

@@ -60,6 +60,7 @@ pub struct Cq {
     pub eq: Option<u32>,
     pub doorbell: u32,
     pub armed: bool,
+    pub is_roce: bool,
 }
 
 impl Cq {
@@ -69,6 +70,7 @@ impl Cq {
             eq,
             doorbell,
             armed: false,
+            is_roce: false,
         }
     }
 }
@@ -151,6 +153,7 @@ impl Core {
         let eq = self.cqs.get_mut(&id).and_then(|cq| {
             cq.armed = false;
             cq.eq
+                .filter(|_| !(cq.is_roce && self.settings.loses_interrupts))
         });
         let Some((eq_id, eq)) = eq.and_then(|eq| Some((eq, self.eqs.get_mut(&eq)?))) else {
             return;

@@ -2,17 +2,32 @@
 
 //! Profiles: files of settings, in the part of TOML that has only `name = number` and comments.
 
-use crate::settings::Settings;
+use crate::{report, settings::Settings};
 use std::collections::HashSet;
 use std::path::Path;
 
 const VERSION: u64 = 1;
 
 pub fn load(path: &Path) -> Result<Settings, String> {
-    let text = std::fs::read_to_string(path).map_err(|error| error.to_string());
+    let bytes = std::fs::read(path).map_err(|error| error.to_string());
     let name = Path::new(path.file_name().unwrap_or(path.as_os_str()));
-    text.and_then(|text| parse(&text))
+    let settings = |text: String| match report::is_one(&text) {
+        true => report::parse(&text),
+        false => parse(&text),
+    };
+    bytes
+        .map(|bytes| decode(&bytes))
+        .and_then(settings)
         .map_err(|reason| format!("{}: {reason}", name.display()))
+}
+
+/// Windows puts a byte-order mark first, and PowerShell's `>` writes UTF-16.
+fn decode(bytes: &[u8]) -> String {
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => String::from_utf16le_lossy(rest),
+        [0xfe, 0xff, rest @ ..] => String::from_utf16be_lossy(rest),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
+    }
 }
 
 fn parse(text: &str) -> Result<Settings, String> {
@@ -73,6 +88,16 @@ mod tests {
     fn numbers_may_be_hexadecimal_grouped_or_commented() {
         let settings = parse("# A\nversion=1\n\n features = 0x30 # B\nmax_qp = 1_000").unwrap();
         assert_eq!((settings.features, settings.max_qp), (0x30, 1000));
+    }
+
+    #[test]
+    fn a_file_from_windows_has_the_same_text() {
+        let wide = "\u{feff}é\r\n".encode_utf16();
+        let little = Vec::from_iter(wide.clone().flat_map(u16::to_le_bytes));
+        let big = Vec::from_iter(wide.flat_map(u16::to_be_bytes));
+        for bytes in [&little[..], &big, "\u{feff}é\r\n".as_bytes()] {
+            assert_eq!(decode(bytes), "é\r\n");
+        }
     }
 
     #[test]

@@ -49,6 +49,15 @@ macro_rules! settings {
                 ])
             }
 
+            /// The value nearest to `value` that a setting can have.
+            pub fn nearest(name: &str, value: u64) -> u64 {
+                let range = match name {
+                    $(stringify!($number) => $range,)+
+                    _ => 0..=1,
+                };
+                value.clamp(*range.start(), *range.end())
+            }
+
             pub fn set(&mut self, name: &str, value: u64) -> Result<(), String> {
                 match name {
                     $(stringify!($number) => self.$number = within(name, value, $range)?,)+
@@ -112,6 +121,10 @@ settings! {
         ud_survives_errors = false;
         /// A UD or GSI QP takes its Q_Key from every command, whatever the mask.
         reads_unmasked_qkey = false;
+        /// A fault: the CQs of RoCE raise no completion events.
+        loses_interrupts = false;
+        /// A fault: the first byte of each RDMA write arrives inverted.
+        corrupts_writes = false;
     }
 }
 

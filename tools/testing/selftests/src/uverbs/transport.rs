@@ -3,7 +3,7 @@
 //! The uverbs file: its `write` and `ioctl` commands, its events, and the handles that it gives.
 
 use super::{Created, Request};
-use crate::{Pages, sys::*, system_page, wait::readable};
+use crate::{Pages, readable, sys::*, system_page};
 use nix::{Result, errno::Errno, fcntl::OFlag, sys::stat::Mode, unistd};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::{Arc, Mutex, OnceLock};

@@ -153,7 +153,8 @@ impl Function {
         self.ledger.admit(Kind::Cq, self.core.settings.max_cq)?;
 
         let id = self.objects.cq_ids.take();
-        let cq = Cq::new(self.take_region(region), Some(eq_id), doorbell);
+        let mut cq = Cq::new(self.take_region(region), Some(eq_id), doorbell);
+        cq.is_roce = true;
         self.core.cqs.insert(id, cq);
         self.rnic.cqs.insert(id);
         Ok(Reply::default()

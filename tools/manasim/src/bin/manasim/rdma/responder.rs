@@ -76,8 +76,11 @@ impl Qp {
                 if immediate.is_some() && receive.is_none() {
                     return Ok(None);
                 }
-                let data = &packet.payload;
-                let written = core.scatter(self.pd, &[target], REMOTE_WRITE, data);
+                let mut data = std::borrow::Cow::from(&packet.payload[..]);
+                if core.settings.corrupts_writes && !data.is_empty() {
+                    data.to_mut()[0] ^= 0xff;
+                }
+                let written = core.scatter(self.pd, &[target], REMOTE_WRITE, &data);
                 written.map_err(codes::remote_key)?;
                 if let (Some(wqe), Some(immediate)) = (receive, immediate) {
                     self.complete(

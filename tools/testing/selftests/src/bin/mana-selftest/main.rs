@@ -4,6 +4,7 @@
 
 mod applications;
 mod attributes;
+mod command;
 mod differential;
 mod dpdk;
 mod ethernet;
@@ -50,6 +51,7 @@ fn main() -> std::process::ExitCode {
         pyverbs::TESTS,
         dpdk::TESTS,
         storage::TESTS,
+        &command::tests(),
         &applications::tests(),
         &stress::tests(),
         // Last, as some of these leave pages pinned for good.

@@ -87,14 +87,14 @@ fn after_a_suspend_devices_keep_their_guids_but_not_their_names_or_namespaces() 
             name,
         )
     };
-    let [(first_guid, first_name), (second_guid, second_name)] = [first, second].map(identity);
+    let [(first_guid, _), (second_guid, second_name)] = [first, second].map(identity);
     let container = Container::with(&second_name);
     first.suspend();
     second.suspend();
     second.resume();
     first.resume();
-    assert_eq!(identity(first), (first_guid, second_name));
-    assert_eq!(identity(second), (second_guid, first_name));
+    assert_eq!(identity(first), (first_guid, "mana_1".into()));
+    assert_eq!(identity(second), (second_guid, "mana_0".into()));
     drop(container);
     Driver::current().load();
     Ok(())

@@ -4,15 +4,24 @@
 
 mod context;
 mod cq;
-mod endpoint;
 mod memory;
+mod pages;
 mod qp;
+mod wait;
 
 pub use context::{Context, Event};
 pub use cq::{Channel, Cq};
-pub use endpoint::{ALL_ACCESS, Endpoint};
-pub use memory::{Dm, Mr, Mw, Pd};
+
+pub use memory::{ALL_ACCESS, Dm, Mr, Mw, Pd};
+pub use pages::{HUGE_PAGE, PAGE, Pages, pattern, system_page};
 pub use qp::{Path, Qp, Remote, Work};
+pub use wait::{PATIENCE, eventually, readable, wait_for, wait_until};
+
+/// libibverbs and the uverbs ABI, as their headers declare them.
+#[allow(clippy::all, missing_docs, nonstandard_style, unsafe_op_in_unsafe_fn)]
+pub mod sys {
+    include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
+}
 
 use nix::{Result, errno::Errno};
 use std::{any::Any, ffi::c_int, ops::Deref, ptr::NonNull, sync::Arc};

@@ -33,5 +33,5 @@ fn main() {
     println!("cargo::rustc-link-lib=ibverbs");
     println!("cargo::rustc-link-lib=rdmacm");
     println!("cargo::rerun-if-changed=bindings.h");
-    println!("cargo::rerun-if-changed=../../../include/uapi/rdma/mana-abi.h");
+    println!("cargo::rerun-if-changed=../../include/uapi/rdma/mana-abi.h");
 }

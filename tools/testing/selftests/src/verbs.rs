@@ -1,16 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One end of an RC connection, ready for traffic.
+//! The wrappers over libibverbs, and one end of an RC connection that is ready for traffic.
 
-use super::{Context, Cq, Mr, Path, Pd, Qp, Remote, Work};
+pub use ::verbs::*;
+
 use crate::machine::{ADDRESS, Adapter};
-use crate::{Pages, sys::*, wait_for};
+use crate::sys::*;
 use nix::Result;
 use std::net::IpAddr;
-
-/// Local write, remote read and remote write.
-pub const ALL_ACCESS: u32 =
-    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
 
 /// An RC QP in a context of its own, with a registered buffer.
 pub struct Endpoint {

@@ -6,4 +6,4 @@
 #include <rdma/rdma_cma.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
 
-#include "../../../include/uapi/rdma/mana-abi.h"
+#include "../../include/uapi/rdma/mana-abi.h"

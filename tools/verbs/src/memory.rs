@@ -8,6 +8,10 @@ use nix::Result;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
+/// Local write, remote read and remote write.
+pub const ALL_ACCESS: u32 =
+    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
+
 /// A protection domain.
 pub type Pd = Handle<ibv_pd>;
 /// A memory region. The kernel pins its pages, so it may outlive their mapping.

@@ -56,7 +56,7 @@ impl Pages {
     /// Maps `size` bytes in huge pages.
     pub fn huge(size: usize) -> Self {
         let pool = format!("/sys/kernel/mm/hugepages/hugepages-{}kB", HUGE_PAGE >> 10);
-        crate::machine::write(pool + "/nr_overcommit_hugepages", "1024");
+        std::fs::write(pool + "/nr_overcommit_hugepages", "1024").expect("the pool may grow");
         let flags = MapFlags::MAP_HUGETLB | MapFlags::MAP_HUGE_2MB;
         Self::anonymous(size.next_multiple_of(HUGE_PAGE), flags)
     }
