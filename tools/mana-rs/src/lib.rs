@@ -32,8 +32,18 @@ impl Failure {
     }
 }
 
+/// The kernel takes over a minute to give up on a peer, which is more than this step gets.
+pub const CONNECTING: &str = "connection manager";
+
+pub fn no_answer() -> Failure {
+    let remedy =
+        format!("Between two VMs, check the address, and let UDP port 4791 through. {TELL_US}");
+    Failure::new("No answer comes from the other end.", &remedy)
+}
+
 /// The remedy for a fault of the driver or the device.
-pub const TELL_US: &str = "See dmesg, and attach the output of `mana-rs report` to a bug report.";
+pub const TELL_US: &str =
+    "See dmesg, and attach the output of `sudo mana-rs report` to a bug report.";
 
 /// The step that has no time limit, as it waits for the operator of another VM.
 pub const WAITING: &str = "a peer connects";

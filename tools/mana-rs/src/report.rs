@@ -44,6 +44,8 @@ struct Description {
 
 impl Report {
     pub fn collect() -> Result<Self> {
+        // Debian shows its log to no other user.
+        switch::require_root()?;
         let log = run("dmesg", &["--notime"])?;
         let all = Device::all()?;
         let (mut devices, mut checks, mut counters) = (vec![], vec![], vec![]);

@@ -99,7 +99,7 @@ fn write_rule() -> io::Result<()> {
 pub fn require_root() -> Result {
     match fs::metadata("/proc/self") {
         Ok(process) if process.uid() == 0 => Ok(()),
-        Ok(_) => Err("only root can change the driver".into()),
+        Ok(_) => Err("only root can do this".into()),
         Err(error) => Err(format!("/proc/self: {error}")),
     }
 }
@@ -169,7 +169,10 @@ pub fn load_only(driver: Option<&str>) -> Result {
 }
 
 fn modprobe(arguments: &[&str]) -> Result {
-    run("/sbin/modprobe", arguments).map(drop)
+    run("/sbin/modprobe", arguments)?;
+    // udev renames the new devices. A machine without it has nothing to wait for.
+    let _ = run("udevadm", &["settle", "--timeout=20"]);
+    Ok(())
 }
 
 /// `modprobe -r` would also unload `mana.ko`, and take the network with it.

@@ -2,7 +2,10 @@
 
 //! `mana-rs try`: the check with each driver in turn.
 
-use std::fs;
+use std::{
+    fs::File,
+    io::{self, Write},
+};
 
 use nix::sys::signal::{SigSet, Signal};
 
@@ -17,23 +20,39 @@ use crate::{
 
 const REPORT: &str = "/var/log/mana-rs-report.json";
 
-fn load(driver: Option<&str>) -> Result {
-    switch::load_only(driver)?;
-    // udev renames the new devices. A machine without it has nothing to wait for.
-    let _ = system::run("udevadm", &["settle", "--timeout=20"]);
-    Ok(())
+/// A driver that does not load fails its check, so the other's results are not lost.
+fn load(driver: &str) {
+    switch::load_only(Some(driver)).unwrap_or_else(|error| system::complain(&error));
 }
 
 /// Returns the steps of each adapter with C, and the report with `mana_rs`.
 fn check_both() -> Result<(Vec<Vec<Step>>, Report)> {
-    load(Some(C))?;
+    load(C);
     let check = |function: &_| Ok(check::run(function, &Mode::Loopback, |_| Ok(()))?.steps);
     let with_c = devices::functions()
         .iter()
         .map(|it| check(it.as_path()))
         .collect::<Result<_>>()?;
-    load(Some(RUST))?;
-    Ok((with_c, Report::collect()?))
+    load(RUST);
+    let report = Report::collect()?;
+    // It is most wanted if the unloading that follows goes wrong.
+    let save = || {
+        let mut file = File::create(REPORT)?;
+        writeln!(file, "{report}")?;
+        file.sync_all()
+    };
+    save().map_err(|error: io::Error| format!("{REPORT}: {error}"))?;
+    Ok((with_c, report))
+}
+
+/// Loads `first` again, and checks that as many devices have it as `before`.
+fn restore(first: Option<&str>, before: &[Device]) -> Result {
+    switch::load_only(first)?;
+    let bound = |devices: &[Device]| devices.iter().filter(|it| it.driver.is_some()).count();
+    match bound(&Device::all()?) < bound(before) {
+        true => Err("it did not bind every device. See dmesg".into()),
+        false => Ok(()),
+    }
 }
 
 fn side_by_side(with_c: &[Step], with_rust: &[Step]) -> Result {
@@ -68,25 +87,26 @@ pub fn run() -> Result {
     ]);
     signals.thread_block().map_err(|error| error.to_string())?;
     let outcome = check_both();
-    load(first).map_err(|error| format!("the first driver is not back: {error}"))?;
+    let restored =
+        restore(first, &devices).map_err(|error| format!("the first driver is not back: {error}"));
+    // An interrupt ends the program in the next call, before it could say so.
+    let restored = restored.inspect_err(|error| system::complain(error));
     signals
         .thread_unblock()
         .map_err(|error| error.to_string())?;
 
     let (with_c, report) = outcome?;
-    let saved = fs::write(REPORT, format!("{report}\n"));
     for ((function, with_c), with_rust) in
         devices::functions().iter().zip(with_c).zip(&report.checks)
     {
         say(format!("{C:<9}{RUST:<9}{}", name(function)))?;
         side_by_side(&with_c, with_rust)?;
     }
-    saved.map_err(|error| format!("{REPORT}: {error}"))?;
-    say(format!(
-        "The driver is as it was. The report is in {REPORT}."
-    ))?;
+    say(format!("The report is in {REPORT}."))?;
+    restored?;
+    say("The driver is as it was.")?;
     match report.checks.iter().flatten().any(Step::has_failed) {
-        true => Err(format!("the check has failed with {RUST}")),
+        true => Err("the check has failed".into()),
         false => Ok(()),
     }
 }

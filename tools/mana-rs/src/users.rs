@@ -14,6 +14,7 @@ use serde::Deserialize;
 use crate::{
     Result,
     devices::Device,
+    switch::RUST,
     system::{entries, name, run, text},
 };
 
@@ -29,7 +30,30 @@ pub fn all(devices: &[Device]) -> Result<Vec<String>> {
             in_kernel.extend(kernel_users(&resources(kind, &device)?)?);
         }
     }
+    // These have no connection while they are idle or reconnecting, and mana_ib could not serve them.
+    if devices.iter().any(|it| it.driver.as_deref() == Some(RUST)) {
+        in_kernel.extend(storage());
+    }
     Ok(processes(devices).into_iter().chain(in_kernel).collect())
+}
+
+/// Names the mounts and the NVMe controllers over RDMA, whichever device they are on.
+fn storage() -> Vec<String> {
+    let mounts = text("/proc/mounts").unwrap_or_default();
+    let mounts = mounts.lines().filter_map(|line| {
+        let [_, point, _, options, ..] = line.split(' ').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let is_rdma = options
+            .split(',')
+            .any(|it| ["rdma", "proto=rdma", "proto=rdma6"].contains(&it));
+        is_rdma.then(|| format!("the mount on {point}"))
+    });
+    let is_rdma = |path: &PathBuf| text(path.join("transport")).as_deref() == Some("rdma");
+    let controllers = entries("/sys/class/nvme").into_iter().filter(is_rdma);
+    mounts
+        .chain(controllers.map(|path| format!("the controller {}", name(&path))))
+        .collect()
 }
 
 /// Returns the JSON in which the kernel describes the objects of one kind on `device`.

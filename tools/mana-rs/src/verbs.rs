@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use mana_rs::{Failure, Message, TELL_US, Verdict, WAITING};
+use mana_rs::{CONNECTING, Failure, Message, TELL_US, Verdict, WAITING, no_answer};
 
 use crate::Result;
 
@@ -22,9 +22,8 @@ const LIMIT: Duration = Duration::from_secs(25);
 pub struct Messages {
     child: Child,
     lines: Receiver<Message>,
-    /// That of the step that is under way.
-    limit: Duration,
-    has_begun: bool,
+    /// The one that is under way.
+    step: String,
     is_over: bool,
 }
 
@@ -50,8 +49,7 @@ pub fn start(arguments: &[&str]) -> Result<Messages> {
     Ok(Messages {
         child,
         lines,
-        limit: LIMIT,
-        has_begun: false,
+        step: String::new(),
         is_over: false,
     })
 }
@@ -80,20 +78,27 @@ impl Iterator for Messages {
     type Item = Message;
 
     fn next(&mut self) -> Option<Message> {
-        if !self.has_begun {
+        if self.step.is_empty() {
             // The program ends this step itself, if it can start at all.
-            self.has_begun = true;
-            return Some(Message::Begins("libraries".into()));
+            self.step = "libraries".into();
+            return Some(Message::Begins(self.step.clone()));
         }
         if self.is_over {
             return None;
         }
-        let failure = match self.lines.recv_timeout(self.limit) {
+        let limit = if self.step == WAITING {
+            Duration::MAX
+        } else {
+            LIMIT
+        };
+        let failure = match self.lines.recv_timeout(limit) {
             Ok(message) => {
-                let is_waiting = matches!(&message, Message::Begins(step) if step == WAITING);
-                self.limit = if is_waiting { Duration::MAX } else { LIMIT };
+                if let Message::Begins(step) = &message {
+                    self.step.clone_from(step);
+                }
                 return Some(message);
             }
+            Err(RecvTimeoutError::Timeout) if self.step == CONNECTING => Some(no_answer()),
             Err(RecvTimeoutError::Timeout) => {
                 Some(Failure::new("A call does not return.", TELL_US))
             }

@@ -10,8 +10,11 @@ mod steps;
 use std::net::IpAddr;
 
 use clap::{Parser, Subcommand};
-use mana_rs::{Failure, Message, Verdict, WAITING};
-use nix::errno::Errno;
+use mana_rs::{CONNECTING, Failure, Message, Verdict, WAITING};
+use nix::{
+    errno::Errno,
+    sys::{prctl::set_pdeathsig, signal::Signal},
+};
 use verbs::{Context, sys::*};
 
 use end::End;
@@ -56,8 +59,8 @@ fn objects(context: &Context) -> Option<End> {
         end::Completions::new(context).explain()
     })?;
     let end = step("queue pair", || End::of_parts(&pd, memory, queue).explain())?;
-    optional("memory window", || pd.alloc_mw(IBV_MW_TYPE_2));
-    optional("device memory", || context.alloc_dm(4096));
+    optional("memory window", || pd.alloc_mw(IBV_MW_TYPE_2))?;
+    optional("device memory", || context.alloc_dm(4096))?;
     Some(end)
 }
 
@@ -74,7 +77,7 @@ fn loopback(context: &Context, address: IpAddr, first: End) -> Option<()> {
         end::connect(context, address, &ends).map(|()| ends)
     })?;
     transfers(&ends)?;
-    step("connection manager", || {
+    step(CONNECTING, || {
         let ends = [End::new(context).explain()?, End::new(context).explain()?];
         let _ids = manager::connect_locally(address, &ends)?;
         end::send(&ends).map(drop)
@@ -95,15 +98,17 @@ fn run(
         Task::Loopback => return loopback(&context, address, end),
         Task::Experiments => {
             loopback(&context, address, end)?;
-            experiments::run(&context, address);
-            return Some(());
+            return step("experiments", || {
+                experiments::run(&context, address);
+                Ok(())
+            });
         }
         Task::Listen => {
             let listener = step("listen", || Listener::new(address, PORT))?;
             let request = step(WAITING, || listener.next())?;
-            step("connection manager", || request.accept(&end.qp))?
+            step(CONNECTING, || request.accept(&end.qp))?
         }
-        Task::Peer { host } => step("connection manager", || {
+        Task::Peer { host } => step(CONNECTING, || {
             manager::connect(address, &host, PORT, &end.qp)
         })?,
     };
@@ -115,5 +120,7 @@ fn run(
 }
 
 fn main() {
+    // It must not hold the device after `mana-rs` has been killed.
+    set_pdeathsig(Signal::SIGKILL).expect("the signal is valid");
     run(Arguments::parse());
 }

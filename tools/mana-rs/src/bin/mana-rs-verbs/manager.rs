@@ -6,14 +6,15 @@ use std::{
     ffi::c_int,
     net::{IpAddr, SocketAddr, ToSocketAddrs},
     ptr, thread,
+    time::Duration,
 };
 
-use mana_rs::{Failure, TELL_US};
+use mana_rs::{Failure, no_answer};
 use nix::{
     errno::Errno,
     sys::socket::{SockaddrLike, SockaddrStorage},
 };
-use verbs::{Qp, sys::*};
+use verbs::{Qp, eventually, sys::*};
 
 use crate::{
     end::End,
@@ -40,12 +41,7 @@ fn status(code: c_int) -> Outcome {
             "The peer is not listening.",
             "Start `mana-rs check --listen` there first.",
         ),
-        Err(Errno::ETIMEDOUT | Errno::EHOSTUNREACH | Errno::ENETUNREACH) => (
-            "No answer comes from the other end.",
-            &*format!(
-                "Between two VMs, check the address, and let UDP port 4791 through. {TELL_US}"
-            ),
-        ),
+        Err(Errno::ETIMEDOUT | Errno::EHOSTUNREACH | Errno::ENETUNREACH) => return Err(no_answer()),
         Err(Errno::EADDRINUSE) => ("Another check is listening.", "Stop that one."),
         Err(Errno::ENODEV | Errno::ENOENT) => (
             "The connection manager finds no device.",
@@ -162,6 +158,13 @@ pub fn connect_locally(address: IpAddr, [client, server]: &[End; 2]) -> Outcome<
     let qp = server.qp.clone();
     // If the request never comes, this thread ends with the process.
     let accepted = thread::spawn(move || listener.next()?.accept(&qp));
-    let connected = connect(address, &address.to_string(), port, &client.qp)?;
-    Ok([connected, accepted.join().expect("it does not panic")?])
+    let connected = connect(address, &address.to_string(), port, &client.qp);
+    // A failure of the server reaches the client as a mere rejection.
+    let has_ended = eventually(Duration::from_secs(1), || {
+        accepted.is_finished().then_some(())
+    });
+    match connected {
+        Err(failure) if has_ended.is_none() => Err(failure),
+        connected => Ok([accepted.join().expect("it does not panic")?, connected?]),
+    }
 }

@@ -26,13 +26,20 @@ pub fn step<T>(name: &str, body: impl FnOnce() -> Outcome<T>) -> Option<T> {
 }
 
 /// Makes an object that a device need not have.
-pub fn optional<T>(name: &str, make: impl FnOnce() -> nix::Result<T>) {
+pub fn optional<T>(name: &str, make: impl FnOnce() -> nix::Result<T>) -> Option<()> {
     tell(Message::Begins(name.into()));
-    tell(Message::Ends(match make() {
-        Ok(_) => Verdict::Ok,
+    let verdict = match make() {
         Err(Errno::EOPNOTSUPP) => Verdict::Lacking("this libmana or driver has none".into()),
-        Err(errno) => Verdict::Lacking(format!("the device gives none ({errno:?})")),
-    }));
+        Err(errno @ (Errno::EPROTO | Errno::EINVAL)) => {
+            Verdict::Lacking(format!("the device gives none ({errno:?})"))
+        }
+        other => other
+            .explain()
+            .map_or_else(Verdict::Failed, |_| Verdict::Ok),
+    };
+    let has_failed = matches!(verdict, Verdict::Failed(_));
+    tell(Message::Ends(verdict));
+    (!has_failed).then_some(())
 }
 
 pub trait Explain<T> {

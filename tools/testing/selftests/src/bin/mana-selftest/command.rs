@@ -86,6 +86,13 @@ fn check_passes_between_two_hosts() -> Outcome {
         &format!("mana-rs check --peer {PEER_ADDRESS}"),
         &["FAILED   connection manager", "not listening"],
     );
+
+    let mut killed = Program::start("mana-rs check --listen");
+    killed.wait_until("listening", |it| it.output().contains("ok       listen"));
+    drop(killed);
+    wait_until("its helper to end", || {
+        run("rdma resource show cm_id").is_empty()
+    });
     Ok(())
 }
 
@@ -182,7 +189,11 @@ fn a_switch_is_refused_while_the_kernel_has_a_disk_on_the_device() -> Outcome {
     for command in ["disable", "try"] {
         fails(
             &format!("mana-rs {command}"),
-            &["nvme_rdma (in the kernel)", "nvmet_rdma (in the kernel)"],
+            &[
+                "nvme_rdma (in the kernel)",
+                "nvmet_rdma (in the kernel)",
+                "the controller nvme0",
+            ],
         );
     }
     assert!(nvme.exists());
