@@ -23,8 +23,8 @@ install: ## install what make built; the driver stays as it is until mana-rs ena
 uninstall: ## go back to mana_ib, and remove what make install put in place
 	@scripts/install undo "$(DESTDIR)" "$(prefix)" $(out)
 
-deb: ## build the packages: build/mana-rs-dkms_*.deb, and build/mana-rs-prebuilt_*.deb for one kernel
-	@scripts/package/build
+deb: ## build the DKMS package and a prebuilt one, in build/; with ARCH=arm64 in build/arm64-packages/
+	@scripts/package/build $(filter arm64,$(ARCH))
 
 vm-modules: ## build build/mana_rs.ko for the guest's stock kernel
 	@scripts/build stock
@@ -46,8 +46,8 @@ test-programs: ## run MPI, libfabric, sockets, Valkey and each RDMA protocol of 
 stress: ## run the races and the generated calls at full size
 	@scripts/stress
 
-test-package: deb ## install, upgrade and purge each kind of package on Debian 13
-	@tools/testing/package/run
+test-package: deb ## install, upgrade and purge each kind of package on Debian 13; ARCH=arm64 tests that instead
+	@tools/testing/package/$(if $(filter arm64,$(ARCH)),arm64,run)
 
 test-in-tree: ## add the driver to the kernel's source, run kunit.py there, and build it as a module
 	@tools/testing/kunit/in-tree

@@ -25,6 +25,8 @@ inputs() {
 	guest-root | arm64-root) packages guest && recipe env/roots.sh ;;
 	programs-root) packages programs && recipe env/roots.sh && recipe env/build-valkey.sh ;;
 	debian-root) inputs source && packages debian && dependencies && recipe env/roots.sh ;;
+	arm64-build-root) inputs source && inputs build-root && packages arm64-build ;;
+	arm64-debian-root) inputs source && packages debian && recipe env/roots.sh ;;
 	python-linters) packages python && pip3 --version ;;
 	source) cat "$(entry build-root)/opt/linux/versions" ;;
 	stock-kernel) inputs source && recipe env/kernel.sh && recipe kernel-tree ;;
@@ -64,6 +66,11 @@ tap() {
 	("${@:2}") <&0 &
 	wait $! || verdict='not ok' tap_failed=$((tap_failed + 1))
 	echo "$verdict $((++tap_count)) $1"
+}
+
+# stock_release ARCHITECTURE: prints the release of Debian's cloud kernel.
+stock_release() {
+	sed "s/amd64$/$1/" "$(entry build-root)/opt/linux/release"
 }
 
 dependencies() {

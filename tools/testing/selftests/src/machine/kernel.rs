@@ -118,7 +118,13 @@ pub fn kernel_leaks() -> String {
     if !reports.is_empty() {
         write(KMEMLEAK, "clear");
     }
-    reports
+    // With any driver, smb2_async_writev forgets one of these if its send fails.
+    let is_of_cifs =
+        |it: &str| it.contains("smbdirect_connection_create_mr_list") && !it.contains("mana_rs");
+    let objects = reports
+        .split("unreferenced object")
+        .filter(|it| !is_of_cifs(it));
+    Vec::from_iter(objects).join("unreferenced object")
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use nix::sys::socket::{
     sockopt,
 };
 use selftests::harness::{Outcome, Test};
-use selftests::machine::{ADDRESS, Adapter, KernelLog, PEER_ADDRESS};
+use selftests::machine::{ADDRESS, Adapter, KernelLog, PEER_ADDRESS, write};
 use selftests::process::run;
 use selftests::{PATIENCE, pattern, test, wait_for};
 use std::net::{IpAddr, SocketAddr, UdpSocket};
@@ -37,7 +37,7 @@ fn open(address: IpAddr) -> Outcome<UdpSocket> {
     setsockopt(&rds, sockopt::RcvBufForce, &(2 * LARGEST))?;
     bind(rds.as_raw_fd(), &at(address))?;
     let rds = UdpSocket::from(rds);
-    rds.set_read_timeout(Some(2 * PATIENCE))?;
+    rds.set_read_timeout(Some(4 * PATIENCE))?;
     Ok(rds)
 }
 
@@ -100,6 +100,9 @@ fn works(ends: &[UdpSocket; 2]) -> Outcome {
 
 fn rds() -> Outcome {
     run("modprobe rds_rdma");
+    // Ends that connect at once reject each other, and try again after a random delay. On the debug
+    // kernel a try takes longer than the default's second.
+    write("/proc/sys/net/rds/reconnect_max_delay_ms", "10000");
     let ends = [open(ADDRESS)?, open(PEER_ADDRESS)?];
     if ADAPTER.has_few_sges() {
         is_refused(&ends)?
