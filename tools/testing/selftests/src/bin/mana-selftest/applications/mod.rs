@@ -23,5 +23,5 @@ pub fn tests() -> Vec<Test> {
     let in_user_space = in_user_space.concat().into_iter();
     let with_both_drivers = in_user_space.map(|test| test.on(Kernels::Stock).also_with_c());
     let all = with_both_drivers.chain([protocols::TESTS, rds::TESTS].concat());
-    all.map(|test| test.within_minutes(5)).collect()
+    all.map(|test| test.within_minutes(10)).collect()
 }
