@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Deserializer, Value};
 use std::collections::BTreeMap;
 
-/// The first key of a report. Its value is the version.
+/// The key that has the version.
 const MARK: &str = "mana_rs_report";
 const VERSION: u64 = 1;
 
@@ -62,10 +62,14 @@ fn unmail(text: &str) -> String {
 
 pub fn parse(text: &str) -> Result<Settings, String> {
     let text = unmail(text);
+    let opens_an_object = |at: &usize| text[at + 1..].trim_start().starts_with('"');
     let start = text
-        .split_once(MARK)
-        .and_then(|(before, _)| before.rfind('{'));
-    let start = start.ok_or("the start of the report is missing, or this is not one of mana-rs")?;
+        .match_indices('{')
+        .map(|(at, _)| at)
+        .find(opens_an_object);
+    let start = start
+        .filter(|_| text.contains(MARK))
+        .ok_or("a part of the report is missing, or this is not one of mana-rs")?;
     // What follows the report is left unread.
     let report = Value::deserialize(&mut Deserializer::from_str(&text[start..]));
     let report = report.map_err(|error| match error.is_eof() {
@@ -138,7 +142,8 @@ mod tests {
         };
         let quoted = String::from_iter(SAMPLE.lines().map(|line| format!("> {}\r\n", wrap(line))));
         let typeset = SAMPLE.replace("  ", "\u{a0} ").replace('"', "”");
-        for body in [quoted, typeset] {
+        let sorted = serde_json::from_str::<Value>(SAMPLE).unwrap().to_string();
+        for body in [quoted, typeset, sorted] {
             let mail = format!("Here it is {{sorry}}:\n\n{body}\n-- \nA signature");
             assert!(is_one(&mail));
             assert_eq!(parse(&mail), parse(SAMPLE));
@@ -151,10 +156,7 @@ mod tests {
             assert_eq!(parse(&SAMPLE[..end]), Err("the report is cut short".into()));
         }
         for (text, complaint) in [
-            (
-                SAMPLE[40..].to_owned(),
-                "the start of the report is missing",
-            ),
+            (SAMPLE[40..].to_owned(), "a part of the report is missing"),
             (SAMPLE.replacen(": 1", ": 2", 1), "version 1, not 2"),
             (
                 SAMPLE.replace("\"limits\"", "\"limits\": null, \"other\""),
