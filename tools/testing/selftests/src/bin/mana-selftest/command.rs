@@ -91,7 +91,7 @@ fn check_passes_between_two_hosts() -> Outcome {
     killed.wait_until("listening", |it| it.output().contains("ok       listen"));
     drop(killed);
     wait_until("its helper to end", || {
-        run("rdma resource show cm_id").is_empty()
+        !run("rdma resource show cm_id").contains("mana-rs")
     });
     Ok(())
 }
