@@ -11,12 +11,13 @@ use selftests::{PATIENCE, eventually, test};
 use std::path::{Path, PathBuf};
 
 pub const TESTS: &[Test] = &[
-    test!(iser),
-    test!(srp),
     test!(rnbd),
     test!(smb_direct),
     test!(nvme),
     test!(nfs),
+    // Last, as a SCSI host leaves its own limit for DMA segments on the PCI function.
+    test!(iser),
+    test!(srp),
 ];
 
 /// With one SGE, a command takes up to 129 of the target's 512 sends. srpt drops a response that
