@@ -20,11 +20,14 @@ pub const TESTS: &[Test] = &[
     test!(srp),
 ];
 
-/// With one SGE, a command takes up to 129 of the target's 512 sends. srpt drops a response that
-/// finds its queue full.
 fn settings() -> &'static str {
     if ADAPTER.has_few_sges() {
+        // A command takes up to 129 of the target's 512 sends, and srpt drops a response that finds
+        // its queue full.
         "SRP_OPTIONS=max_cmd_per_lun=3"
+    } else if is_debug_kernel() {
+        // Making 512 regions can take longer than the 30 s that the client waits.
+        "RTRS_DEPTH=64"
     } else {
         ""
     }
