@@ -18,6 +18,7 @@ use crate::{
     Result,
     devices::{self, Device},
     obstacles::Obstacle,
+    switch::{self, C, RUST},
     system::{entries, name, say, text},
     verbs,
 };
@@ -56,7 +57,7 @@ impl fmt::Display for Step {
         match &self.verdict {
             Verdict::Ok => Ok(()),
             Verdict::Lacking(why) => write!(f, ": {why}"),
-            Verdict::Failed(Failure { cause, remedy }) => write!(f, "\n  {cause}\n  {remedy}"),
+            Verdict::Failed(failure) => write!(f, "\n  {failure}"),
         }
     }
 }
@@ -115,9 +116,7 @@ impl Findings {
 }
 
 fn driver(device: &Device) -> std::result::Result<(), Failure> {
-    let is_loaded = ["mana_rs", "mana_ib"]
-        .into_iter()
-        .any(crate::switch::is_loaded);
+    let is_loaded = [RUST, C].into_iter().any(switch::is_loaded);
     match device.driver {
         Some(_) if devices::roce_device(&device.function).is_some() => Ok(()),
         Some(_) => Err(Failure::new(
@@ -194,8 +193,7 @@ pub fn run(
 pub fn aloud(mode: &Mode) -> Result {
     let mut functions = devices::functions();
     if functions.is_empty() {
-        let Failure { cause, remedy } = Obstacle::NoDevice.explain();
-        return Err(format!("{cause}\n  {remedy}"));
+        return Err(Obstacle::NoDevice.explain().to_string());
     }
     if matches!(mode, Mode::Listen | Mode::Peer(_)) {
         functions.truncate(1);

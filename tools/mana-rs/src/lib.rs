@@ -5,6 +5,8 @@
 //! The verbs run in a program of their own. So `mana-rs` starts without libibverbs, can give up on a
 //! call that hangs, and holds no device when it changes the driver.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 /// How a step has ended. No text names an address or a host, as reports quote it.
@@ -29,6 +31,12 @@ impl Failure {
             cause: cause.into(),
             remedy: remedy.into(),
         }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}\n  {}", self.cause, self.remedy)
     }
 }
 

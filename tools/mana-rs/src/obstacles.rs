@@ -177,8 +177,7 @@ pub fn report(obstacles: &[Obstacle]) -> Result {
     if obstacles.is_empty() {
         return Ok(());
     }
-    let lines = |Failure { cause, remedy }| format!("{cause}\n  {remedy}");
-    let list: Vec<_> = obstacles.iter().map(Obstacle::explain).map(lines).collect();
+    let list = Vec::from_iter(obstacles.iter().map(|it| it.explain().to_string()));
     Err(format!("in the way of {RUST}:\n{}", list.join("\n")))
 }
 
